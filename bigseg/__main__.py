@@ -1,0 +1,3 @@
+from bigseg.cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""The public functions: open the inputs, pick the cluster, run, write."""

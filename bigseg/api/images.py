@@ -1,0 +1,90 @@
+"""Opening, describing, converting and filtering images."""
+
+from typing import Any
+
+from bigseg.api.inputs import note_missing_voxel_size, stack_of
+from bigseg.api.results import Path, Product, returning_xarray
+from bigseg.errors import BigsegError
+from bigseg.io.image import Image
+from bigseg.io.ome_writer import Description
+from bigseg.io.opening import open_image, open_whole
+from bigseg.io.selection import Selection
+from bigseg.io.volume import Volume
+from bigseg.methods.base import Filter
+from bigseg.ops.staging import staged
+from bigseg.options import split_options
+from bigseg.runtime.execution import Execution
+from bigseg.runtime.plan import Plan, Step, Tiling
+from bigseg.runtime.run import Run
+
+
+@returning_xarray
+def open(image: Any, **options: Any) -> Image:
+    """Opens a path, URL or array as a lazy `xarray.DataArray`, with dimensions ([t], [c], z, y, x).
+
+    Coordinates are in µm, and `attrs["voxel_size"]` is (Z, Y, X) or None. A 2D image is a stack of one slice.
+    `options` say what to read: voxel_size, axes, channel, time, scene, dataset, roi.
+    """
+    return open_image(image, Selection(**options))
+
+
+def info(image: Any, **options: Any) -> dict[str, Any]:
+    """The axes, shape, dtype and voxel size of the first scene, as it is stored. No voxel is read."""
+    selection = Selection(**options)
+    selection = selection.model_copy(update={"scene": selection.scene or 0})
+    whole = selection.described(open_whole(image, selection))
+    is_narrowed = any(choice is not None for choice in (selection.channel, selection.time, selection.roi))
+    part = selection.apply(whole) if is_narrowed else whole
+    sizes = zip(part.stored_axes, part.source.shape, strict=True)
+    return {
+        "axes": part.stored_axes,
+        "shape": [len(part.chosen.get(axis, range(size))) for axis, size in sizes],
+        "dtype": part.source.dtype.newbyteorder("=").name,
+        "voxel_size": list(part.voxel_size) if any(part.voxel_size) else None,
+        "channels": list(part.channel_names) or None,
+        "bigseg": part.provenance,
+    }
+
+
+@returning_xarray
+def convert(
+    image: Any, out: Path, *, labels: bool = False, overwrite: bool = False, client: Any = None, **options: Any
+) -> Image | Plan:
+    """Copies an image to OME-Zarr or TIFF, with all its channels and time points unless some are chosen.
+
+    With `labels`, the pyramid picks voxels instead of averaging them. That is the default for bigseg's own labels and
+    for integers of 32 bits or more.
+    """
+    selection, execution = split_options(options, Selection, Execution)
+    source = open_image(image, selection)
+    is_labels = labels or (source.provenance or {}).get("labels", source.dtype.kind in "iu" and source.dtype.itemsize >= 4)
+
+    def frames(run: Run) -> list[Volume]:
+        return list(map(staged(run, source).volume, source.frames))
+
+    description, parameters = Description.like(source, is_labels), {"labels": is_labels}
+    product = Product("convert", parameters, [source], description, source.dtype, lambda _: [Step((), 0)], frames)
+    return product.make(out, overwrite, execution, client)
+
+
+@returning_xarray
+def filter(
+    image: Any, method: Filter, out: Path | None = None, *, overwrite: bool = False, client: Any = None, **options: Any
+) -> Image | Plan:
+    """Filters each channel and time point, as in `bigseg.filter("stack.tif", bigseg.Gaussian(sigma=0.5), "out.zarr")`."""
+    if not isinstance(method, Filter):
+        raise BigsegError(f"Give a filter, such as bigseg.Gaussian(sigma=0.5), not {method!r}.")
+    selection, execution = split_options(options, Selection, Execution)
+    source = open_image(image, selection)
+    note_missing_voxel_size(source)
+
+    def cost(tiling: Tiling) -> list[Step]:
+        return [method.cost(tiling, stack_of(source, source.frames[0]))]
+
+    def frames(run: Run) -> list[Volume]:
+        readable = staged(run, source)
+        return [method.volume(stack_of(readable, frame), run.block, run.device) for frame in source.frames]
+
+    description = Description.like(source, is_labels=False)
+    product = Product(f"filter {method.name}", method.model_dump(), [source], description, source.dtype, cost, frames)
+    return product.make(out, overwrite, execution, client)

@@ -1,0 +1,115 @@
+"""Jobs whose result is an image: written to the output or, without one, returned in memory."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial, wraps
+from math import prod
+from typing import Any, ParamSpec
+
+import numpy as np
+
+from bigseg.api.job import Job
+from bigseg.errors import BigsegError
+from bigseg.geometry import triple
+from bigseg.io.folder import Folder
+from bigseg.io.image import Image
+from bigseg.io.layout import Level
+from bigseg.io.memory import HeldArray
+from bigseg.io.ome_writer import Description, write_group
+from bigseg.io.opening import open_whole
+from bigseg.io.selection import Selection
+from bigseg.io.tiff_writer import tiff_type, write_tiff
+from bigseg.io.volume import Volume
+from bigseg.io.zarr_arrays import ZarrArray
+from bigseg.ops.write import pyramid_cost, write_pyramid
+from bigseg.runtime.execution import Execution
+from bigseg.runtime.output import Output
+from bigseg.runtime.plan import Cost, Plan, Step, Tiling
+from bigseg.runtime.run import Run
+
+Path = str | os.PathLike[str]
+Arguments = ParamSpec("Arguments")
+Frames = Callable[[Run], list[Volume]]
+
+
+@dataclass(frozen=True)
+class Product:
+    """An image to make. The last step of `cost` is the memory that reading its volumes takes."""
+
+    operation: str
+    parameters: dict[str, Any]
+    inputs: list[Image]
+    description: Description
+    dtype: np.dtype
+    cost: Cost
+    frames: Frames
+
+    def job(self, out: Path | None, overwrite: bool, execution: Execution, client: Any) -> Job:
+        output, shape = None if out is None else Output(out, overwrite), self.description.shape
+        if output and output.is_tiff:
+            tiff_type(self.dtype)
+        cost = partial(self._cost, output)
+        return Job(self.operation, self.parameters, self.inputs, triple(shape[-3:]), prod(shape[:-3]), cost, execution, client, output)
+
+    def make(self, out: Path | None, overwrite: bool, execution: Execution, client: Any) -> Image | Plan:
+        job = self.job(out, overwrite, execution, client)
+        if execution.dry_run:
+            return job.plan()
+        if out is not None:
+            job.write(partial(self._write, job))
+            return open_whole(out, Selection())
+        self._require_room()
+        source, description = HeldArray(job.compute(self._load)), self.description
+        facts = description.axes, description.voxel_size, description.origin, description.channel_names
+        return Image(source, "the result", *facts, provenance=self._provenance(job))
+
+    def _levels(self, output: Output | None) -> list[Level]:
+        return self.description.levels if output and not output.is_tiff else self.description.levels[:1]
+
+    def _cost(self, output: Output | None, tiling: Tiling) -> list[Step]:
+        *steps, reading = self.cost(tiling)
+        return steps + pyramid_cost(tiling, self._levels(output), self.dtype, reading)
+
+    def _provenance(self, job: Job) -> dict[str, Any]:
+        """`numbered` says that bigseg gave the ids, so that the background is 0; a copy inherits it."""
+        is_copy = self.operation == "convert"
+        numbered = (self.inputs[0].provenance or {}).get("numbered", False) if is_copy else self.description.is_labels
+        return job.provenance | {"labels": self.description.is_labels, "numbered": numbered}
+
+    def _write(self, job: Job, run: Run, folder: Folder) -> Folder:
+        assert job.output
+        write_pyramid(run, folder / "result", self.description, self.frames(run), self._levels(job.output))
+        if not job.output.is_tiff:
+            write_group(folder / "result", self.operation, self.description, self._provenance(job))
+            return folder / "result"
+        image = Image(ZarrArray(folder / "result/0"), "the result", self.description.axes, self.description.voxel_size)
+        write_tiff(image, (folder / "result.tif").path, self._provenance(job))
+        return folder / "result.tif"
+
+    def _load(self, run: Run) -> np.ndarray:
+        volumes, folder = self.frames(run), run.new_folder("result")
+        write_pyramid(run, folder, self.description, volumes, self._levels(None))
+        return ZarrArray(folder / "0").read((slice(None),))
+
+    def _require_room(self) -> None:
+        from dask.utils import format_bytes
+        from distributed.system import memory_limit
+
+        if (size := prod(self.description.shape) * self.dtype.itemsize) > memory_limit() / 2:
+            raise BigsegError(f"The result takes {format_bytes(size)}, too much to hold in memory. Give out=.")
+
+
+def returning_xarray(function: Callable[Arguments, Image | tuple[Image, ...] | Plan]) -> Callable[Arguments, Any]:
+    """The command line unwraps the function, and so spares the second that xarray takes to import."""
+
+    @wraps(function)
+    def public(*arguments: Arguments.args, **keywords: Arguments.kwargs) -> Any:
+        from bigseg.io.xarrays import to_xarray
+
+        result = function(*arguments, **keywords)
+        if isinstance(result, tuple):
+            return tuple(map(to_xarray, result))
+        return to_xarray(result) if isinstance(result, Image) else result
+
+    return public

@@ -1,0 +1,73 @@
+from typing import Any
+
+import numpy as np
+
+from bigseg.api.inputs import MaskInput, mask_volumes, note_missing_voxel_size, stack_of
+from bigseg.api.results import Path, Product, returning_xarray
+from bigseg.errors import BigsegError
+from bigseg.io.image import Image
+from bigseg.io.ome_writer import Description
+from bigseg.io.opening import open_image
+from bigseg.io.selection import Selection
+from bigseg.io.volume import Volume
+from bigseg.log import log
+from bigseg.methods.base import Method
+from bigseg.ops.numbering import painting_cost
+from bigseg.ops.staging import staged
+from bigseg.options import split_options
+from bigseg.runtime.execution import Execution
+from bigseg.runtime.plan import Plan, Step, Tiling
+from bigseg.runtime.run import Run
+
+
+@returning_xarray
+def segment(
+    image: Any,
+    method: Method,
+    out: Path | None = None,
+    *,
+    mask: Any = None,
+    overwrite: bool = False,
+    client: Any = None,
+    **options: Any,
+) -> Image | Plan:
+    """Segments each time point of one channel, and returns the labels as a lazy `xarray.DataArray`.
+
+    Parameters
+    ----------
+    image
+        A path, a URL, or a NumPy, CuPy, Dask, Zarr or xarray array.
+    method
+        Such as `bigseg.Mars(h=2, sigma=0.4)`.
+    out
+        A name ending in .zarr or .tif. It appears only once it is whole; a call that was interrupted continues when
+        it is repeated. Without it the labels are held in memory.
+    mask
+        A volume over the same space, at any resolution. Where it is 0, so are the labels.
+    client
+        Default: the current `distributed.Client`, or else a cluster on this machine.
+    **options
+        What to read (voxel_size, axes, channel, time, scene, dataset, roi) and how to run (block, device, workers,
+        threads, memory, scheduler, cluster, scratch, profile). With `dry_run=True` the result is a `Plan`.
+
+    Background is 0, and objects are 1..N in an order that depends on the image alone.
+    """
+    if not isinstance(method, Method):
+        raise BigsegError(f"Give a method, such as bigseg.Mars(h=2, sigma=0.4), not {method!r}.")
+    selection, execution = split_options(options, Selection, Execution)
+    source, inside = open_image(image, selection).single_channel(), MaskInput.open(mask, image, selection)
+    note_missing_voxel_size(source)
+
+    def cost(tiling: Tiling) -> list[Step]:
+        return [*method.cost(tiling, stack_of(source, source.frames[0])), painting_cost(tiling)]
+
+    def frames(run: Run) -> list[Volume]:
+        readable, results = staged(run, source), list[Volume]()
+        for frame, mask in zip(source.frames, mask_volumes(run, inside, len(source.frames)), strict=True):
+            results.append(labels := method.segment(run, stack_of(readable, frame, mask)))
+            log.info(f"Found {labels.count:,} object(s){f' at time {frame[0]}' if frame else ''}.")
+        return results
+
+    inputs, description = [source, *([inside.image] if inside else [])], Description.like(source, is_labels=True)
+    product = Product(f"segment {method.name}", method.model_dump(), inputs, description, np.dtype(np.uint32), cost, frames)
+    return product.make(out, overwrite, execution, client)

@@ -1,0 +1,1 @@
+"""Parse options, call one public function, print."""

@@ -1,0 +1,56 @@
+"""Turns the fields of `Options` classes into a command's options, so that each is declared only once."""
+
+import inspect
+from collections.abc import Callable
+from typing import Annotated, Any, Literal, get_args, get_origin
+
+import typer
+from pydantic.fields import FieldInfo
+
+from bigseg.io.selection import Selection
+from bigseg.options import Options
+from bigseg.runtime.execution import Execution
+
+_PANELS: dict[type[Options], str] = {Selection: "What to read", Execution: "How to run"}
+
+
+def with_options(*kinds: type[Options], without: tuple[str, ...] = ()) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """The command gets, in `**options`, those that were given. Their classes parse and check the text."""
+
+    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+        own = [each for each in inspect.signature(command).parameters.values() if each.kind != each.VAR_KEYWORD]
+        added = [
+            _parameter(name, field, _PANELS.get(kind))
+            for kind in kinds
+            for name, field in kind.model_fields.items()
+            if name not in without
+        ]
+        names = {each.name for each in added}
+
+        def call(**values: Any) -> None:
+            command(**{name: value for name, value in values.items() if name not in names or value not in (None, False)})
+
+        parameters = [each.replace(kind=each.KEYWORD_ONLY) for each in own] + added
+        vars(call).update(__signature__=inspect.Signature(parameters))
+        call.__annotations__ = {each.name: each.annotation for each in parameters}
+        call.__name__, call.__doc__ = command.__name__, command.__doc__
+        return call
+
+    return decorate
+
+
+def _parameter(name: str, field: FieldInfo, panel: str | None) -> inspect.Parameter:
+    flag, text = f"--{name.replace('_', '-')}", field.description
+    if field.annotation is bool:
+        annotation: Any = Annotated[bool, typer.Option(flag, help=text, rich_help_panel=panel)]
+        return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=False, annotation=annotation)
+    if field.default is not None and not field.is_required():
+        text = f"{text} Default: {','.join(map(str, field.default)) if isinstance(field.default, tuple) else field.default}."
+    metavar = "|".join(get_args(field.annotation)) if get_origin(field.annotation) is Literal else "VALUE"
+    annotation = Annotated[str | None, typer.Option(flag, help=text, metavar=metavar, rich_help_panel=panel)]
+    return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
+
+
+def take(kind: type[Any], options: dict[str, Any]) -> Any:
+    """An instance of `kind`, from the options that are its own, which are removed."""
+    return kind(**{name: options.pop(name) for name in kind.model_fields if name in options})

@@ -1,0 +1,143 @@
+"""An image as a file holds it: up to five axes in any order, a voxel size, and the part of it that was chosen."""
+
+import hashlib
+import json
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from bigseg.errors import BigsegError
+from bigseg.geometry import Box, Spacing, Triple, triple
+from bigseg.io.folder import Folder
+from bigseg.io.volume import Volume
+
+AXES = "tczyx"
+UNKNOWN_AXIS = "?"
+KnownSizes = tuple[float | None, float | None, float | None]
+
+
+class Source(ABC):
+    """An array of any rank, as one format's library reads it."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    location: Folder | None = None  # None for arrays that only this process can read
+    whole_planes = False  # whether reading any part of a plane costs as much as reading all of it
+
+    @abstractmethod
+    def read(self, region: tuple[slice, ...]) -> np.ndarray: ...
+
+    @abstractmethod
+    def fingerprint(self) -> str:
+        """Changes whenever the voxels do."""
+
+    def is_zero(self, region: tuple[slice, ...]) -> bool:
+        return False
+
+
+def digest(*parts: Any) -> str:
+    return hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()
+
+
+@dataclass(frozen=True)
+class Image:
+    source: Source
+    name: str
+    stored_axes: str
+    voxel_size: KnownSizes = (None, None, None)  # µm
+    origin: Spacing = (0.0, 0.0, 0.0)  # the centre of the first voxel, in the voxel size's unit
+    channel_names: tuple[str, ...] = ()
+    provenance: dict[str, Any] | None = None  # what bigseg recorded, if it wrote the file
+    chosen: dict[str, range] = field(default_factory=dict)
+
+    def stored_size(self, axis: str) -> int:
+        return self.source.shape[self.stored_axes.index(axis)] if axis in self.stored_axes else 1
+
+    def range_of(self, axis: str) -> range:
+        return self.chosen.get(axis, range(self.stored_size(axis)))
+
+    def size_of(self, axis: str) -> int:
+        return len(self.range_of(axis))
+
+    @property
+    def axes(self) -> str:
+        """In standard order. Z is always there; time and channel only where there are several."""
+        return "".join(axis for axis in AXES if axis in "zyx" or self.size_of(axis) > 1)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(map(self.size_of, self.axes))
+
+    @property
+    def volume_shape(self) -> Triple:
+        return triple(map(self.size_of, "zyx"))
+
+    @property
+    def dtype(self) -> np.dtype:
+        """Native, and one that kernels handle."""
+        stored = self.source.dtype.newbyteorder("=")
+        return np.dtype({"bool": np.uint8, "float16": np.float32}.get(stored.name, stored))
+
+    @property
+    def frames(self) -> list[tuple[int, ...]]:
+        """The indices, along time and channel, of each volume."""
+        return list(np.ndindex(self.shape[:-3]))
+
+    def volume(self, frame: tuple[int, ...] = ()) -> Volume:
+        image = self
+        for axis, index in zip(self.axes[:-3], frame, strict=True):
+            image = image.narrowed(axis, slice(index, index + 1))
+        return _Frame(image)
+
+    def narrowed(self, axis: str, part: slice) -> "Image":
+        origin = list(self.origin)
+        if axis in "zyx":
+            origin["zyx".index(axis)] += part.start * (self.voxel_size["zyx".index(axis)] or 1)
+        z, y, x = origin
+        names = self.channel_names[part] if axis == "c" else self.channel_names
+        chosen = self.chosen | {axis: self.range_of(axis)[part]}
+        return replace(self, chosen=chosen, origin=(z, y, x), channel_names=names)
+
+    def single_channel(self) -> "Image":
+        if (count := self.size_of("c")) > 1:
+            names = f" ({', '.join(self.channel_names)})" if self.channel_names else ""
+            raise BigsegError(
+                f"{self.name} has {count} channels{names}: choose one with --channel 0..{count - 1}. "
+                f"If its axes are not {self.stored_axes.upper()}, give them with --axes."
+            )
+        return self
+
+    def summary(self) -> dict[str, Any]:
+        """For an output's record. It leaves out the folder, which is nobody else's business."""
+        name = self.source.location.name if self.source.location else None
+        return {"name": name, "part": {axis: [part.start, part.stop] for axis, part in self.chosen.items()}}
+
+    def fingerprint(self) -> str:
+        return digest(self.source.fingerprint(), self.stored_axes, self.voxel_size, self.origin, self.chosen)
+
+
+class _Frame(Volume):
+    def __init__(self, image: Image) -> None:
+        self.image, self.shape, self.dtype = image, image.volume_shape, image.dtype
+
+    def _region(self, box: Box) -> tuple[slice, ...]:
+        parts = dict(zip("zyx", box.slices, strict=True))
+        ranges = (self.image.range_of(axis)[parts.get(axis, slice(None))] for axis in self.image.stored_axes)
+        return tuple(slice(each.start, each.stop) for each in ranges)
+
+    def read(self, box: Box) -> np.ndarray:
+        voxels = self.image.source.read(self._region(box))
+        order = np.argsort([AXES.find(axis) for axis in self.image.stored_axes])
+        return np.ascontiguousarray(voxels.transpose(order).reshape(box.shape), self.dtype)
+
+    def is_zero(self, box: Box) -> bool:
+        return self.image.source.is_zero(self._region(box))
+
+
+def usual_axes(shape: tuple[int, ...]) -> str:
+    """The axes of an array that does not name them: (Z)YX, after any that have length 1."""
+    if len(shape) > 3 and max(shape[:-3]) > 1:
+        return UNKNOWN_AXIS * len(shape)
+    return AXES[-len(shape) :].rjust(len(shape), UNKNOWN_AXIS) if shape else ""

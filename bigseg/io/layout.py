@@ -1,0 +1,57 @@
+"""The shards, chunks and pyramid of an output. They depend on the image alone, never on blocks or workers."""
+
+from dataclasses import dataclass
+from math import prod
+
+from bigseg.geometry import Triple, ceil_div, times, triple
+from bigseg.io.image import KnownSizes
+
+_CHUNK_VOXELS = 2**18
+_SMALLEST_LEVEL = 128
+
+
+def compact_box(shape: Triple, voxels: int) -> Triple:
+    """Sides that are powers of two, as even as `shape` allows, with at most `voxels` inside."""
+    sides = [1, 1, 1]
+    while prod(sides) * 2 <= voxels and (short := [axis for axis in (2, 1, 0) if sides[axis] < shape[axis]]):
+        sides[min(short, key=sides.__getitem__)] *= 2
+    return triple(sides)
+
+
+def shard_voxels(shape: Triple) -> int:
+    """Small volumes get small shards, to keep every core busy; huge ones get large shards, to keep files few."""
+    size = prod(shape)
+    return 2**21 if size < 2**27 else 2**24 if size < 2**38 else 2**26
+
+
+def shard_shape(shape: Triple) -> Triple:
+    return compact_box(shape, shard_voxels(shape))
+
+
+@dataclass(frozen=True)
+class Level:
+    shape: Triple
+    shard: Triple
+    step: Triple = (1, 1, 1)  # voxels of the level above per voxel
+    scale: Triple = (1, 1, 1)  # voxels of the full resolution per voxel
+
+    @property
+    def chunk(self) -> Triple:
+        return compact_box(self.shard, _CHUNK_VOXELS)
+
+
+def pyramid(shape: Triple, voxel_size: KnownSizes) -> list[Level]:
+    """Each level halves the axes whose voxels are not already much longer than the others'.
+
+    An odd level's shards cover the same space as those above, so that one task writes both without reading back.
+    """
+    levels, budget = [Level(shape, shard_shape(shape))], shard_voxels(shape)
+    spacing = [size or min(filter(None, voxel_size), default=1) for size in voxel_size]
+    while max(levels[-1].shape) > _SMALLEST_LEVEL:
+        above = levels[-1]
+        lengths = {axis: spacing[axis] * above.scale[axis] for axis in range(3) if above.shape[axis] > 1}
+        step = triple(2 if axis in lengths and lengths[axis] < 1.99 * min(lengths.values()) else 1 for axis in range(3))
+        smaller = ceil_div(above.shape, step)
+        shard = ceil_div(above.shard, step) if len(levels) % 2 else compact_box(smaller, budget)
+        levels.append(Level(smaller, shard, step, times(above.scale, step)))
+    return levels

@@ -1,0 +1,43 @@
+"""Arrays that the caller holds: NumPy, CuPy, Dask, Zarr, or anything else that can be sliced."""
+
+from typing import Any
+from uuid import uuid4
+from weakref import WeakValueDictionary
+
+import numpy as np
+
+from bigseg.io.image import Source
+from bigseg.kernels.arrays import to_host
+
+_held: "WeakValueDictionary[str, HeldArray]" = WeakValueDictionary()
+
+
+def _find(key: str) -> "HeldArray":
+    return _held[key]
+
+
+class HeldArray(Source):
+    """It pickles as a reference, which is good for workers in this process; others need a copy in storage."""
+
+    def __init__(self, array: Any) -> None:
+        self.array, self.shape, self.dtype, self._key = array, tuple(array.shape), np.dtype(array.dtype), uuid4().hex
+        self.is_lazy = hasattr(array, "dask")
+        _held[self._key] = self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _find, (self._key,)
+
+    def read(self, region: tuple[slice, ...]) -> np.ndarray:
+        return np.asarray(to_host(self.array[region]))
+
+    def is_zero(self, region: tuple[slice, ...]) -> bool:
+        corner = tuple(part.start for part in region)
+        return isinstance(self.array, np.ndarray) and not (self.array[corner] or self.array[region].any())
+
+    def fingerprint(self) -> str:
+        if isinstance(self.array, np.ndarray):
+            from dask.base import tokenize
+
+            return tokenize([tokenize(np.ascontiguousarray(part)) for part in self.array])
+        # A lazy array's name says nothing of the files that it reads, so no earlier work can be trusted.
+        return self._key

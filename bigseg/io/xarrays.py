@@ -1,0 +1,84 @@
+"""Images as lazy xarray arrays, and back."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+from uuid import uuid4
+
+import dask.array
+import numpy as np
+import xarray
+
+from bigseg.errors import BigsegError
+from bigseg.geometry import Box, triple
+from bigseg.io.image import AXES, Image, usual_axes
+from bigseg.io.layout import shard_shape
+from bigseg.io.memory import HeldArray
+from bigseg.io.units import micrometres_per, voxel_length
+from bigseg.io.zarr_reader import axes_named
+
+
+def _read_chunk(image: Image, block_info: Any = None) -> np.ndarray:
+    starts, stops = zip(*block_info[None]["array-location"], strict=True)
+    voxels = image.volume(starts[:-3]).read(Box(triple(starts[-3:]), triple(stops[-3:])))
+    return voxels.reshape(block_info[None]["chunk-shape"])
+
+
+def to_xarray(image: Image) -> xarray.DataArray:
+    """Coordinates are those of voxel centres: in µm along axes whose voxel size is known, else in voxels."""
+    coordinates: dict[str, Any] = {}
+    for axis, size, origin in zip("zyx", image.voxel_size, image.origin, strict=True):
+        positions = origin + np.arange(image.size_of(axis)) * (size or 1)
+        coordinates[axis] = (axis, positions, {"units": "µm" if size else "voxel"})
+    if "c" in image.axes and len(image.channel_names) == image.size_of("c"):
+        coordinates["c"] = list(image.channel_names)
+    attributes: dict[str, Any] = {"voxel_size": image.voxel_size if any(image.voxel_size) else None}
+    if image.provenance:
+        attributes["bigseg"] = image.provenance
+    data = lazy_voxels(image)
+    array = xarray.DataArray(data, coordinates, list(image.axes), attrs=attributes).rename(None)
+    if image.source.location:
+        array.encoding["bigseg"] = (data.name, image)
+    return array
+
+
+def lazy_voxels(image: Image) -> dask.array.Array:
+    chunk = (1,) * (len(image.shape) - 3) + shard_shape(image.volume_shape)
+    name = f"read-{uuid4().hex}"
+    if not isinstance(image.source, HeldArray):
+        chunks = dask.array.core.normalize_chunks(chunk, image.shape)
+        meta = np.empty((0,) * len(chunk), image.dtype)
+        return dask.array.map_blocks(partial(_read_chunk, image), chunks=chunks, dtype=image.dtype, meta=meta, name=name)
+    array = image.source.array
+    whole = array if image.source.is_lazy else dask.array.from_array(array, chunks="auto", name=name)
+    part = whole[tuple(slice(image.range_of(a).start, image.range_of(a).stop) for a in image.stored_axes)]
+    return part.transpose(np.argsort([AXES.find(axis) for axis in image.stored_axes]).tolist()).reshape(image.shape)
+
+
+def from_xarray(array: xarray.DataArray, name: str) -> Image:
+    """An array that `to_xarray` made, and whose voxels nobody has changed, is read straight from its file."""
+    axes = axes_named(list(array.dims)) or usual_axes(array.shape)
+    data_name, image = array.encoding.get("bigseg", (None, None))
+    if image is None or data_name != getattr(array.data, "name", "") or axes != image.axes:
+        image = Image(HeldArray(array.data), name, axes, provenance=array.attrs.get("bigseg"))
+    dimensions = dict(zip(axes, array.dims, strict=True))
+    stated = array.attrs.get("voxel_size")
+    stated = stated if stated is not None and len(stated) == 3 else (None,) * 3
+    sizes, origin = zip(*(_scale(array, dimensions.get(a), size) for a, size in zip("zyx", stated, strict=True)), strict=True)
+    names = tuple(map(str, array[dimensions["c"]].values)) if dimensions.get("c") in array.coords else ()
+    return replace(image, voxel_size=sizes, origin=origin, channel_names=names)
+
+
+def _scale(array: xarray.DataArray, dimension: Any, stated: float | None) -> tuple[float | None, float]:
+    """The voxel size and the origin along one dimension. Coordinates, which follow slicing, come first."""
+    if dimension not in array.coords or not array[dimension].size:
+        return stated, 0.0
+    positions, unit = array[dimension].values.astype(float), array[dimension].attrs.get("units", "µm")
+    origin = positions[0] * (micrometres_per(unit) or 1)
+    if len(positions) == 1:
+        return stated, origin
+    step = (positions[-1] - positions[0]) / (len(positions) - 1)
+    if not np.allclose(np.diff(positions), step, rtol=1e-2, atol=0):
+        raise BigsegError(f"The coordinates along {dimension!r} are not evenly spaced; resample or drop them.")
+    size = voxel_length(float(f"{step:.10g}"), unit)
+    return stated if stated and size and np.isclose(size, stated, rtol=1e-7, atol=0) else size, origin

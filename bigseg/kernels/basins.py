@@ -1,0 +1,152 @@
+"""Steepest descent, which is the first round of spills, and the lowest edge between each two basins."""
+
+import numpy as np
+
+from bigseg.kernels.arrays import Array, namespace
+from bigseg.kernels.faces import PaddedBlock, rank_among_neighbours
+from bigseg.kernels.jit import (
+    Helper, Kernel, atomic_cas, atomic_min, lane, lanes, row_buffer, row_start, team, teams, thread, threads,
+)  # fmt: skip
+from bigseg.kernels.keys import ABSENT
+from bigseg.kernels.pairs import VACANT, collect_pairs, has_room, pair_of, scatter, value_index
+from bigseg.kernels.regions import RANK_BITS
+from bigseg.kernels.runs import interior
+from bigseg.kernels.table import Table
+
+_SLOTS_PER_BASIN = 14
+
+
+def find_basins(block: PaddedBlock, crossings: Table, markers: Array) -> tuple[Array, Array]:
+    """Each voxel's basin, counted from 1, and the voxel at the bottom of each. The halo and absent voxels get 0.
+
+    Markers, and voxels whose steepest descent leaves the block, are bottoms too.
+    """
+    keys, offsets = block.keys, block.offsets
+    xp, layout = namespace(keys), interior(keys)
+    # A voxel points to the next one downhill, or holds the complement of its basin once that is known.
+    pointer = xp.full(keys.shape, ~0, np.int32)
+    is_bottom = xp.zeros(keys.shape, bool)
+    lowest = row_buffer(keys, keys.shape[2], np.uint32)
+    _descend(keys, pointer, is_bottom, lowest, offsets, len(offsets), *layout)
+    is_bottom.reshape(-1)[crossings.inside[pointer.take(crossings.inside) == crossings.outside]] = True
+    is_bottom.reshape(-1)[markers] = True
+    bottoms = xp.flatnonzero(is_bottom)
+    pointer.reshape(-1)[bottoms] = ~xp.arange(1, len(bottoms) + 1, dtype=np.int32)
+    for backwards in (True, False, True):
+        _jump(pointer, pointer.size, backwards)
+    _reach_bottoms(pointer, pointer.size)
+    return xp.invert(pointer, out=pointer), bottoms
+
+
+def lowest_edges(block: PaddedBlock, crossings: Table, basins: Array, count: int) -> Table:
+    """The lowest edge between each two of `count` basins. Basin 0, always an edge's `b`, is the halo."""
+    keys, offsets = block.keys, block.offsets
+    xp, ahead = namespace(keys), offsets[len(offsets) // 2 :]
+
+    def fill(table: Array, slots: int) -> None:
+        spread = slots // count
+        _offer_inner_edges(keys, basins, table, slots, spread, ahead, len(ahead), *interior(keys))
+        _offer_crossings(keys, basins, table, slots, spread, crossings.inside, crossings.outside, len(crossings))
+
+    a, b, weight = collect_pairs(xp, count * _SLOTS_PER_BASIN * (1 if block.connectivity == 6 else 2), VACANT, fill)
+    a, b, halves = a.view(np.int32), b.view(np.int32), weight.view(np.uint32).reshape(-1, 2)
+    higher, rank = halves[:, 0].astype(np.int32), xp.zeros(len(a), np.uint8)
+    _rank_edges(keys, basins, offsets, len(offsets), a, b, higher, rank, len(a))
+    return Table(a=a, b=b, key=halves[:, 1].copy(), order=(higher.astype(np.int64) << RANK_BITS) + rank)
+
+
+@Kernel
+def _descend(
+    keys: Array, pointer: Array, is_bottom: Array, lowest: Array, offsets: Array, neighbours: int,
+    rows: int, height: int, width: int, plane_stride: int, row_stride: int, first: int,
+) -> None:  # fmt: skip
+    own, half = team() * row_stride, neighbours // 2
+    for row in range(team(), rows, teams()):
+        at = first + row_start(row, height, plane_stride, row_stride)
+        for x in range(lane(), width, lanes()):
+            lowest[own + x] = keys[at + x]
+            pointer[at + x] = np.int32(at + x)
+        # Outwards from the voxel, so that the first in raster order wins a tie.
+        for n in range(half):
+            before, after = at + offsets[half - 1 - n], at + offsets[half + n]
+            for x in range(lane(), width, lanes()):
+                key, to = lowest[own + x], pointer[at + x]
+                key_before, key_after = keys[before + x], keys[after + x]
+                to = np.int32(before + x) if key_before <= key else to
+                key = min(key, key_before)
+                pointer[at + x] = np.int32(after + x) if key_after < key else to
+                lowest[own + x] = min(key, key_after)
+        for x in range(lane(), width, lanes()):
+            to = pointer[at + x] | np.int32(-np.int32(keys[at + x] == ABSENT))
+            pointer[at + x] = np.int32(to)
+            is_bottom[at + x] = np.int32(to) == np.int32(at + x)
+
+
+@Kernel
+def _jump(pointer: Array, count: int, backwards: bool) -> None:
+    # Without branches. Voxel 0 is in the halo, where a finished voxel's idle read does no harm.
+    for step in range(thread(), count, threads()):
+        voxel = count - 1 - step if backwards else step
+        to = pointer[voxel]
+        finished = to >> 31
+        pointer[voxel] = np.int32((to & finished) | (pointer[to & ~finished] & ~finished))
+
+
+@Kernel
+def _reach_bottoms(pointer: Array, count: int) -> None:
+    for voxel in range(thread(), count, threads()):
+        while pointer[voxel] >= 0:
+            to = pointer[voxel]
+            beyond = pointer[to]
+            if beyond >= 0:
+                # Shortening the way for the next voxel, unless its owner has got further meanwhile.
+                atomic_cas(pointer, to, beyond, pointer[beyond])
+            pointer[voxel] = beyond
+
+
+@Helper
+def _offer(keys: Array, table: Array, slots: int, spread: int, voxel: int, other: int, a: int, b: int) -> None:
+    pair = pair_of(max(a, b), min(a, b))
+    weight = max(pair_of(keys[voxel], voxel), pair_of(keys[other], other))
+    # Basins are numbered in raster order, so slots near a basin's own are still in the cache.
+    atomic_min(table, value_index(table, slots, pair, max(a, b) * spread + scatter(pair, spread)), weight)
+
+
+@Kernel
+def _offer_inner_edges(
+    keys: Array, basins: Array, table: Array, slots: int, spread: int, ahead: Array, neighbours: int,
+    rows: int, height: int, width: int, plane_stride: int, row_stride: int, first: int,
+) -> None:  # fmt: skip
+    for row in range(team(), rows, teams()):
+        at = first + row_start(row, height, plane_stride, row_stride)
+        if has_room(table, slots):
+            for n in range(neighbours):
+                offset = ahead[n]
+                for voxel in range(at + lane(), at + width, lanes()):
+                    a, b = basins[voxel], basins[voxel + offset]
+                    if a != b:  # noqa: SIM102
+                        if min(a, b) != 0:
+                            _offer(keys, table, slots, spread, voxel, voxel + offset, a, b)
+
+
+@Kernel
+def _offer_crossings(
+    keys: Array, basins: Array, table: Array, slots: int, spread: int, inside: Array, outside: Array, count: int
+) -> None:
+    for i in range(thread(), count, threads()):
+        _offer(keys, table, slots, spread, inside[i], outside[i], basins[inside[i]], basins[outside[i]])
+
+
+@Kernel
+def _rank_edges(
+    keys: Array, basins: Array, offsets: Array, neighbours: int, a: Array, b: Array, higher: Array, rank: Array,
+    count: int,
+) -> None:  # fmt: skip
+    for edge in range(thread(), count, threads()):
+        voxel = higher[edge]
+        if basins[voxel] != 0:
+            across, lowest = a[edge] + b[edge] - basins[voxel], VACANT
+            for n in range(neighbours):
+                other = voxel + offsets[n]
+                lowest = min(lowest, pair_of(keys[other], other) if basins[other] == across else VACANT)
+            rank[edge] = rank_among_neighbours(keys, offsets, neighbours, voxel, np.int64(np.uint32(lowest)))

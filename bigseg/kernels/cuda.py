@@ -1,0 +1,28 @@
+"""The GPU's forms of the primitives in `jit.py`."""
+
+import numpy as np
+from cupyx import jit
+
+atomic_add = jit.atomic_add
+atomic_min = jit.atomic_min
+atomic_cas = jit.atomic_cas
+
+
+@jit.rawkernel(device=True)
+def team() -> np.int64:
+    return np.int64(jit.blockIdx.x)
+
+
+@jit.rawkernel(device=True)
+def teams() -> np.int64:
+    return np.int64(jit.gridDim.x)
+
+
+@jit.rawkernel(device=True)
+def lane() -> np.int64:
+    return np.int64(jit.threadIdx.x)
+
+
+@jit.rawkernel(device=True)
+def lanes() -> np.int64:
+    return np.int64(jit.blockDim.x)

@@ -1,0 +1,73 @@
+"""What labelling a box on its own yields: provisional labels, and the graph that will settle them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from bigseg.geometry import Box, Triple, coordinates, flat_index, plus
+from bigseg.kernels.arrays import to_host
+from bigseg.kernels.keys import LOWEST
+from bigseg.kernels.regions import RANK_BITS, RegionGraph, spanning_edges
+from bigseg.kernels.runs import Runs
+from bigseg.kernels.table import Table
+
+NO_NODE = -1
+
+
+@dataclass(frozen=True)
+class Fragments:
+    blocks: Table  # start, stop, and how many of the runs are the block's
+    runs: Table  # length, and node or NO_NODE
+    graph: RegionGraph
+
+    @staticmethod
+    def of_block(box: Box, runs: Runs | None, graph: RegionGraph) -> "Fragments":
+        """Without `runs`, the box is all one node, or nothing if the graph has none."""
+        if runs is None:
+            table = Table(length=np.array([box.size], np.int32), node=np.array([len(graph.nodes) - 1], np.int32))
+        else:
+            table = Table(length=to_host(runs.lengths), node=to_host(runs.values))
+        blocks = Table(start=np.array([box.start]), stop=np.array([box.stop]), runs=np.array([len(table)]))
+        return Fragments(blocks, table, graph)
+
+    @staticmethod
+    def empty(box: Box, measurements: int) -> "Fragments":
+        return Fragments.of_block(box, None, RegionGraph(_plain_node(0, np.zeros(measurements, int))[:0]))
+
+    @staticmethod
+    def of_plain(box: Box, volume_shape: Triple, sums: np.ndarray) -> "Fragments":
+        """For a box whose voxels and neighbours all have the lowest key: one edge a face stands for all of them."""
+        first, strides = flat_index(box.start, volume_shape), flat_index(np.eye(3, dtype=int), volume_shape)
+        back = np.flatnonzero(np.array(box.start) > 0)
+        ahead = np.flatnonzero(np.less(box.stop, volume_shape))
+        links = Table(
+            node=np.zeros(len(back), np.int32),
+            voxel=first - strides[back],
+            key=np.full(len(back), LOWEST, np.uint32),
+            order=(first << RANK_BITS) + back,
+        )
+        ports = Table(node=np.zeros(len(ahead), np.int32), voxel=first + (strides * np.subtract(box.shape, 1))[ahead])
+        return Fragments.of_block(box, None, RegionGraph(_plain_node(first, sums), links=links, ports=ports))
+
+    @staticmethod
+    def joined(parts: Sequence["Fragments"], box: Box, volume_shape: Triple, depth: int) -> "Fragments":
+        """Stitches parts that together fill `box`."""
+        graph = RegionGraph.concat([part.graph for part in parts])
+        graph = graph.with_links_joined(box.holds(coordinates(graph.links.voxel, volume_shape)))
+        has_neighbour_before, has_neighbour_after = np.greater(box.start, 0), np.less(box.stop, volume_shape)
+        sheltered = Box(plus(box.start, has_neighbour_before), plus(box.stop, -1 * has_neighbour_after))
+        graph = replace(graph, ports=graph.ports[~sheltered.holds(coordinates(graph.ports.voxel, volume_shape))])
+        graph, new_index = graph.contracted(graph.on_a_face(), depth)
+        own_indices = np.split(new_index, np.cumsum([len(part.graph.nodes) for part in parts[:-1]]))
+        runs = [
+            part.runs.having(node=np.append(index, np.int32(NO_NODE)).take(part.runs.node))
+            for part, index in zip(parts, own_indices, strict=True)
+        ]
+        graph = replace(graph, edges=spanning_edges(graph.nodes, graph.edges))
+        return Fragments(Table.concat([part.blocks for part in parts]), Table.concat(runs), graph)
+
+
+def _plain_node(voxel: int, sums: np.ndarray) -> Table:
+    at = np.array([voxel])
+    return Table(id=at, anchor=at, floor=np.array([LOWEST], np.uint32), seed=np.array([False]), sums=sums[None])

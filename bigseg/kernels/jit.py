@@ -1,0 +1,156 @@
+"""Compiles one plain Python function for the CPU, with Numba, and for the GPU, with cupyx.jit.
+
+A kernel sees each array as a flat pointer. It shares out its work with either of two loops, both of which are
+plain loops on the CPU::
+
+    for i in range(thread(), count, threads()): ...
+
+    for row in range(team(), rows, teams()):
+        for x in range(lane(), width, lanes()): ...
+
+The second lets the CPU vectorise and the GPU coalesce its reads. The GPU fixes a variable's type at its first
+assignment and does not promise to short-circuit `and`; Numba turns a mix of uint64 and signed integers into floats.
+"""
+
+from collections.abc import Callable
+from functools import cache, cached_property
+from threading import RLock
+from types import FunctionType
+from typing import Any
+
+import numpy as np
+
+from bigseg.kernels.arrays import Array, namespace, on_gpu
+
+GPU_TEAMS = 2048
+GPU_LANES = 128
+_compiling = RLock()
+
+
+class Helper:
+    """A function for kernels to call."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.function = function
+
+    def __call__(self, *arguments: Any) -> Any:
+        raise TypeError(f"only kernels can call {self.function.__name__}")
+
+    def _bound(self, target: str) -> FunctionType:
+        """The function, with each helper that it calls replaced by its form for `target`."""
+        code, names = self.function.__code__, dict(self.function.__globals__)
+        names |= {name: getattr(names[name], target) for name in code.co_names if isinstance(names.get(name), Helper)}
+        return FunctionType(code, names)
+
+    @cached_property
+    def cpu(self) -> Any:
+        import numba
+
+        options = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+        if isinstance(self, Kernel):
+            return numba.jit(self._bound("cpu"), cache=True, **options)
+        return numba.jit(self._bound("cpu"), forceinline=True, no_cpython_wrapper=True, **options)
+
+    @cached_property
+    def gpu(self) -> Any:
+        from cupyx import jit
+
+        return jit.rawkernel(device=not isinstance(self, Kernel))(self._bound("gpu"))
+
+
+class Primitive(Helper):
+    """A helper whose body is for the CPU's single thread. The GPU's form has the same name in `cuda.py`."""
+
+    @cached_property
+    def gpu(self) -> Any:
+        from bigseg.kernels import cuda
+
+        return getattr(cuda, self.function.__name__)
+
+
+class Kernel(Helper):
+    """Runs where its first argument lies. Arrays must be contiguous; Python integers become int64."""
+
+    def __call__(self, *arguments: Any) -> None:
+        if not all(a.flags.c_contiguous for a in arguments if np.ndim(a)):
+            raise TypeError(f"{self.function.__name__} needs contiguous arrays")
+        if on_gpu(arguments[0]):
+            flat = tuple(a.reshape(-1) if on_gpu(a) else np.asarray(a)[()] for a in arguments)
+            self.gpu((GPU_TEAMS,), (GPU_LANES,), flat)
+        else:
+            signature = tuple((np.asarray(a).dtype, isinstance(a, np.ndarray)) for a in arguments)
+            _entry_point(self, signature)(*(a.ctypes.data if isinstance(a, np.ndarray) else a for a in arguments))
+
+
+@cache
+def _entry_point(kernel: Kernel, signature: tuple[tuple[np.dtype, bool], ...]) -> Callable[..., None]:
+    with _compiling:
+        from numba import from_dtype
+
+        from bigseg.kernels.pointer import pointer_to
+
+        return kernel.cpu.compile(tuple(pointer_to(t) if array else from_dtype(t) for t, array in signature))
+
+
+def row_buffer(beside: Array, width: int, dtype: Any) -> Array:
+    """Working space of one row per team; a team's row starts at `team() * width`."""
+    return namespace(beside).empty((GPU_TEAMS if on_gpu(beside) else 1, width), dtype)
+
+
+@Primitive
+def team() -> int:
+    return 0
+
+
+@Primitive
+def teams() -> int:
+    return 1
+
+
+@Primitive
+def lane() -> int:
+    return 0
+
+
+@Primitive
+def lanes() -> int:
+    return 1
+
+
+@Helper
+def thread() -> int:
+    return team() * lanes() + lane()
+
+
+@Helper
+def threads() -> int:
+    return teams() * lanes()
+
+
+@Primitive
+def atomic_add(array: Array, index: int, value: Any) -> Any:
+    old = array[index]
+    array[index] = old + value
+    return old
+
+
+@Primitive
+def atomic_min(array: Array, index: int, value: Any) -> Any:
+    old = array[index]
+    array[index] = min(old, value)
+    return old
+
+
+@Primitive
+def atomic_cas(array: Array, index: int, expected: Any, value: Any) -> Any:
+    old = array[index]
+    if old == expected:
+        array[index] = value
+    return old
+
+
+@Helper
+def row_start(row: int, height: int, plane_stride: int, row_stride: int) -> int:
+    """Where a row of a box `height` rows high starts, in a larger array."""
+    z = row // height
+    return z * plane_stride + (row - z * height) * row_stride

@@ -1,0 +1,1 @@
+"""One module per pipeline: its parameters and a short composition of operations."""

@@ -1,0 +1,86 @@
+from abc import abstractmethod
+from dataclasses import dataclass
+from functools import partial
+from math import prod
+from typing import ClassVar
+
+from bigseg.errors import BigsegError
+from bigseg.geometry import Spacing, Triple
+from bigseg.io.image import KnownSizes
+from bigseg.io.volume import Volume
+from bigseg.kernels.arrays import Array
+from bigseg.ops.blockwise import Filtered
+from bigseg.ops.numbering import Labels
+from bigseg.options import Options
+from bigseg.runtime.devices import Device
+from bigseg.runtime.plan import Step, Tiling
+from bigseg.runtime.run import Run
+
+LONGEST_REACH = 250  # voxels
+
+
+@dataclass(frozen=True)
+class Stack:
+    """One channel at one time."""
+
+    image: Volume
+    voxel_size: KnownSizes
+    mask: Volume | None = None
+
+    @property
+    def spacing(self) -> Spacing:
+        """In µm or, where the voxel size is unknown, in voxels. A single slice has no thickness, and counts as 1."""
+        unknown = [axis for axis, size, n in zip("ZYX", self.voxel_size, self.image.shape, strict=True) if not size and n > 1]
+        if unknown and any(self.voxel_size):
+            raise BigsegError(f"The voxel size along {' and '.join(unknown)} is unknown. Give --voxel-size Z,Y,X.")
+        z, y, x = (size or 1.0 for size in self.voxel_size)
+        return z, y, x
+
+    def in_voxels(self, length: float) -> Spacing:
+        """0 along an axis of one voxel."""
+        if not length:
+            return 0.0, 0.0, 0.0
+        z, y, x = (length / size if n > 1 else 0.0 for size, n in zip(self.spacing, self.image.shape, strict=True))
+        if max(z, y, x) > LONGEST_REACH:
+            raise BigsegError(
+                f"A length of {length:g} spans {max(z, y, x):,.0f} voxels; the limit is {LONGEST_REACH}. "
+                f"Check it against the voxel size, {self.spacing}."
+            )
+        return z, y, x
+
+    def voxels_in(self, volume: float) -> float:
+        return volume and volume / prod(self.spacing)
+
+
+class Method(Options):
+    """A segmentation pipeline. Its fields are its options, in Python and on the command line."""
+
+    name: ClassVar[str]
+
+    @abstractmethod
+    def segment(self, run: Run, stack: Stack) -> Labels: ...
+
+    @abstractmethod
+    def cost(self, tiling: Tiling, stack: Stack) -> list[Step]:
+        """The steps of `segment`."""
+
+
+class Filter(Options):
+    """An operation from an image to one of the same shape and type."""
+
+    name: ClassVar[str]
+
+    @abstractmethod
+    def halo(self, stack: Stack) -> Triple: ...
+
+    @abstractmethod
+    def apply(self, block: Array, stack: Stack) -> Array:
+        """Filters a block that has its halo, and returns it without."""
+
+    def volume(self, stack: Stack, block: Triple, device: Device) -> Volume:
+        return Filtered(stack.image, partial(self.apply, stack=stack), self.halo(stack), block, device)
+
+    def cost(self, tiling: Tiling, stack: Stack) -> Step:
+        halo, size = self.halo(stack), stack.image.dtype.itemsize
+        block = tiling.padded_block(halo)
+        return Step((), 0, (2 * size + 3 * max(size, 4)) * block, 2 * size * tiling.padded_tile(halo), largest_array=block)

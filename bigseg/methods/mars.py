@@ -1,0 +1,69 @@
+"""MARS, as Kar et al. (2022) ran it: seeds at the h-minima of the smoothed image, then a watershed."""
+
+from functools import partial
+from typing import Annotated, Literal
+
+from bigseg.errors import BigsegError
+from bigseg.kernels.keys import KeyMaker, Levels
+from bigseg.methods.base import Method, Stack
+from bigseg.ops.background import background_cost, find_background
+from bigseg.ops.flood import flood_cost, flood_from, flood_minima
+from bigseg.ops.numbering import Labels, at_least, number, numbering_cost
+from bigseg.ops.statistics import levels_cost, levels_of
+from bigseg.options import NonNegative, one_of
+from bigseg.runtime.plan import Step, Tiling
+from bigseg.runtime.run import Run
+
+
+class Mars(Method):
+    """Cells from a membrane stain: h-minima seeds and a watershed.
+
+    Cells are numbered in the order of their seeds' lowest voxels. The labels are the same at any block size, and
+    on the CPU and the GPU.
+    """
+
+    name = "mars"
+
+    h: NonNegative = 2.0
+    """How deep a minimum must be to seed a cell, in the input's grey levels."""
+    sigma: NonNegative = 0.4
+    """Gaussian smoothing before the watershed, in µm; 0 for none."""
+    seed_sigma: NonNegative | None = None
+    """Smoothing before seeds are found, in µm. Default: the same as sigma."""
+    connectivity: Annotated[int, one_of(6, 26)] = 6
+    """Of the seeds: 6 or 26."""
+    background: Literal["auto", "none"] = "auto"
+    """auto sets the medium around the tissue to 0; none keeps every region."""
+    min_size: NonNegative = 0
+    """Smaller cells, in µm³, lose their seeds, and their neighbours flood them."""
+
+    def segment(self, run: Run, stack: Stack) -> Labels:
+        levels = levels_of(run, stack.image)
+        if 0 < self.h * levels.scale < 1 and Levels.of_type(stack.image.dtype) is None:
+            raise BigsegError(
+                f"--h {self.h:g} is below {1 / levels.scale:.3g}, the finest step over this image's range of values. "
+                "Raise it, clip the image's outliers, or give --h 0 for every minimum."
+            )
+        seed_keys, keys = (self._keys(stack, levels, name) for name in ("seeds", "flood"))
+        first, *later = self._floods
+        regions = flood_minima(run, first, stack.image, stack.mask, seed_keys, self.h, self.connectivity)
+        for name in later:
+            smallest = stack.voxels_in(self.min_size) if name == "reflood" else 0
+            regions = flood_from(run, name, stack.image, stack.mask, keys, regions, partial(at_least, smallest))
+        return number(run, regions, find_background(run, regions).spares if self.background == "auto" else partial(at_least, 0))
+
+    def cost(self, tiling: Tiling, stack: Stack) -> list[Step]:
+        steps = levels_cost(tiling, stack.image.dtype)
+        for name in self._floods:
+            steps += flood_cost(name, tiling, stack.image.dtype, self._keys(stack, Levels(0, 1), name).halo)
+        return steps + (background_cost(tiling) if self.background == "auto" else []) + numbering_cost(tiling)
+
+    @property
+    def _floods(self) -> list[str]:
+        """Where seeds and flood see the same image the same way, one pass does both."""
+        separate = self.connectivity != 6 or self.seed_sigma not in (None, self.sigma)
+        return ["seeds"] * separate + ["flood"] + ["reflood"] * (self.min_size > 0)
+
+    def _keys(self, stack: Stack, levels: Levels, flood: str) -> KeyMaker:
+        own_sigma = flood == "seeds" and self.seed_sigma is not None
+        return KeyMaker(levels, stack.in_voxels((self.seed_sigma or 0) if own_sigma else self.sigma))

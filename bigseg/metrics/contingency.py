@@ -1,0 +1,82 @@
+"""The overlap table in the form that every score reads."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from bigseg.kernels.table import Table
+
+
+@dataclass(frozen=True)
+class Side:
+    """The truth or the prediction. Its objects are numbered from 1; 0 stands for the background."""
+
+    of_row: np.ndarray  # the object of each row of the table
+    ids: np.ndarray  # each object's label in the file
+    times: np.ndarray
+    sizes: np.ndarray
+
+    @property
+    def count(self) -> int:
+        return len(self.sizes) - 1
+
+    def best_rows(self, rows: np.ndarray, merit: np.ndarray) -> np.ndarray:
+        """Per object, the first of its `rows` with the highest merit; −1 if it has none."""
+        objects, highest = self.of_row[rows], np.zeros(len(self.sizes), merit.dtype)
+        np.maximum.at(highest, objects, merit[rows])
+        winners, best = rows[merit[rows] == highest[objects]][::-1], np.full(len(self.sizes), -1)
+        best[self.of_row[winners]] = winners
+        return best
+
+
+@dataclass(frozen=True)
+class Contingency:
+    """A row per pair that overlaps, in the order of their ids."""
+
+    truth: Side
+    prediction: Side
+    voxels: np.ndarray
+
+    @staticmethod
+    def of(tables: list[Table]) -> "Contingency":
+        """From one overlap table per time point, in which id 0 is the background."""
+        voxels = np.concatenate([table.voxels for table in tables])
+        truth, prediction = (_side([getattr(table, side) for table in tables], voxels) for side in ("first", "second"))
+        return Contingency(truth, prediction, voxels)
+
+    @cached_property
+    def object_rows(self) -> np.ndarray:
+        """The rows with an object on both sides."""
+        return np.flatnonzero((self.truth.of_row > 0) & (self.prediction.of_row > 0))
+
+    @cached_property
+    def jaccard(self) -> np.ndarray:
+        return self.voxels / self.union(slice(None))
+
+    def union(self, rows: np.ndarray | slice) -> np.ndarray:
+        sizes = self.truth.sizes[self.truth.of_row[rows]] + self.prediction.sizes[self.prediction.of_row[rows]]
+        return sizes - self.voxels[rows]
+
+    @cached_property
+    def best_match(self) -> np.ndarray:
+        """Per truth object, the row with the highest Jaccard index, or −1."""
+        return self.truth.best_rows(self.object_rows, self.jaccard)
+
+    @cached_property
+    def best_jaccard(self) -> np.ndarray:
+        return np.append(self.jaccard, 0)[self.best_match]
+
+
+def _side(labels_per_time: list[np.ndarray], voxels: np.ndarray) -> Side:
+    of_row, ids, count = [], [np.zeros(1, labels_per_time[0].dtype)], 0
+    for labels in labels_per_time:
+        distinct = np.unique(labels)
+        distinct = distinct[distinct != 0]
+        of_row.append(np.where(labels != 0, count + 1 + np.searchsorted(distinct, labels), 0).astype(np.int32))
+        ids.append(distinct)
+        count += len(distinct)
+    rows, sizes = np.concatenate(of_row), np.zeros(count + 1, np.int64)
+    np.add.at(sizes, rows, voxels)
+    times = np.repeat(np.arange(-1, len(labels_per_time), dtype=np.int32), list(map(len, ids)))
+    return Side(rows, np.concatenate(ids), times, sizes)

@@ -1,0 +1,43 @@
+"""One-to-one matching on a sparse list of candidate pairs."""
+
+import numpy as np
+
+
+def best_matching(first: np.ndarray, second: np.ndarray, merit: np.ndarray) -> np.ndarray:
+    """The candidates that form the most pairs and, among such sets, have the highest merit, which is in [0, 1].
+
+    Memory follows the candidates. Those that have no rival need no solver.
+    """
+    if not len(first):
+        return np.empty(0, int)
+    has_rival = (np.bincount(first)[first] > 1) | (np.bincount(second)[second] > 1)
+    chosen, contested = [np.flatnonzero(~has_rival)], np.flatnonzero(has_rival)
+    if len(contested):
+        chosen += [rows[_solve(first[rows], second[rows], merit[rows])] for rows in _batches(first, second, contested)]
+    return np.sort(np.concatenate(chosen))
+
+
+def _batches(first: np.ndarray, second: np.ndarray, rows: np.ndarray) -> list[np.ndarray]:
+    """Whole groups of rivals, a few thousand candidates at a time: the solver's time grows faster than its input."""
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
+    a, b = first[rows], second[rows] + first.max() + 1
+    size = b.max() + 1
+    group = connected_components(coo_array((np.ones(len(rows)), (a, b)), (size, size)), directed=False)[1][a]
+    order = np.argsort(group, kind="stable")
+    group = group[order]
+    return np.split(rows[order], np.setdiff1d(np.searchsorted(group, group[::4096]), [0]))
+
+
+def _solve(first: np.ndarray, second: np.ndarray, merit: np.ndarray) -> np.ndarray:
+    from scipy.sparse import csr_array
+    from scipy.sparse.csgraph import min_weight_full_bipartite_matching
+
+    a, b = (np.unique(side, return_inverse=True)[1] for side in (first, second))
+    rows, columns = a.max() + 1, b.max() + 1
+    # Each row may also take a column of its own, at a price that no merit makes up for.
+    own = np.arange(rows)
+    costs = np.r_[2 - merit, np.full(rows, 2.0 + rows)]
+    partner = min_weight_full_bipartite_matching(csr_array((costs, (np.r_[a, own], np.r_[b, columns + own]))))[1]
+    return np.flatnonzero(partner[a] == b)

@@ -1,0 +1,1 @@
+"""Whole-volume operations, made of stages."""

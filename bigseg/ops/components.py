@@ -1,0 +1,69 @@
+"""The connected components of the voxels above a level."""
+
+from dataclasses import dataclass, replace
+from math import floor
+
+import numpy as np
+
+from bigseg.geometry import Box
+from bigseg.io.volume import Excerpt, Volume
+from bigseg.kernels.arrays import Array, namespace
+from bigseg.kernels.components import MISSING, label_block
+from bigseg.kernels.faces import ONE, PaddedBlock
+from bigseg.kernels.fragments import Fragments
+from bigseg.kernels.spill import BOTTOMLESS
+from bigseg.ops.stitch import BlockLabeller, Objects, stitch, stitch_cost
+from bigseg.runtime.devices import Device, upload
+from bigseg.runtime.plan import Step, Tiling
+from bigseg.runtime.run import Run
+
+
+def components(run: Run, image: Volume, mask: Volume | None, level: float, connectivity: int) -> Objects:
+    """A component's anchor is its first voxel, and its one sum is its number of voxels."""
+    return stitch(run, "components", _Connector(image, mask, level, connectivity, run.device))
+
+
+def components_cost(tiling: Tiling, dtype: np.dtype) -> list[Step]:
+    return stitch_cost("components", tiling, ONE, 30 + dtype.itemsize, 2 * dtype.itemsize + 2)
+
+
+@dataclass
+class _Connector(BlockLabeller):
+    image: Volume
+    mask: Volume | None
+    level: float
+    connectivity: int
+    device: Device
+
+    def __post_init__(self) -> None:
+        self.shape, self.depth = self.image.shape, BOTTOMLESS
+
+    def without_reading(self, box: Box) -> Fragments | None:
+        is_empty = (self.mask and self.mask.is_zero(box)) or (self.level >= 0 and self.image.is_zero(box))
+        return Fragments.empty(box, measurements=1) if is_empty else None
+
+    def loaded(self, tile: Box) -> "_Connector":
+        padded = tile.grown(ONE)
+        return replace(self, image=Excerpt(self.image, padded), mask=self.mask and Excerpt(self.mask, padded))
+
+    def label(self, box: Box) -> Fragments:
+        padded = box.grown(ONE)
+        inside = self.image.clip(padded)
+        is_dark = self._is_dark(upload(self.image.read(inside), self.device))
+        if self.mask:
+            is_dark |= upload(~self.mask.read(inside), self.device)
+        xp = namespace(is_dark)
+        keys = xp.full(padded.shape, MISSING, np.uint8)
+        xp.multiply(is_dark.view(np.uint8), np.uint8(MISSING), out=keys[inside.within(padded)])
+        return label_block(PaddedBlock(keys, box, self.shape, self.connectivity))
+
+    def _is_dark(self, voxels: Array) -> Array:
+        """Compares in the voxels' own type, with the largest value of it that is not above the level."""
+        dtype, level = voxels.dtype, self.level
+        limits = np.finfo(dtype) if dtype.kind == "f" else np.iinfo(dtype)
+        if level < float(limits.min):
+            return namespace(voxels).zeros(voxels.shape, bool)
+        if dtype.kind != "f":
+            return voxels <= dtype.type(floor(min(level, limits.max)))
+        nearest = dtype.type(min(level, float(limits.max)))
+        return voxels <= (nearest if float(nearest) <= level else np.nextafter(nearest, dtype.type(-np.inf)))

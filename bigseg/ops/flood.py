@@ -1,0 +1,84 @@
+"""The exact watershed of a whole volume."""
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from bigseg.geometry import Box, Triple, coordinates, minus, plus
+from bigseg.io.volume import Excerpt, Volume
+from bigseg.kernels.faces import ONE, PaddedBlock
+from bigseg.kernels.flood import MEASUREMENTS, flood_block, flood_plain
+from bigseg.kernels.fragments import Fragments
+from bigseg.kernels.keys import ABSENT, KeyMaker
+from bigseg.kernels.spill import BOTTOMLESS
+from bigseg.ops.numbering import Choice
+from bigseg.ops.stitch import BlockLabeller, Objects, stitch, stitch_cost
+from bigseg.runtime.devices import Device, upload
+from bigseg.runtime.plan import Step, Tiling
+from bigseg.runtime.run import Run
+
+
+def flood_minima(
+    run: Run, name: str, image: Volume, mask: Volume | None, keys: KeyMaker, h: float, connectivity: int
+) -> Objects:
+    """One region per minimum that is at least `h` grey levels deep; the minimum is its anchor."""
+    return stitch(run, name, _Flooder(image, mask, keys, keys.levels.depth(h), connectivity, run.device))
+
+
+def flood_from(
+    run: Run, name: str, image: Volume, mask: Volume | None, keys: KeyMaker, seeds: Objects, chosen: Choice
+) -> Objects:
+    """One region per chosen anchor of `seeds`. Voxels that reach none belong to no object."""
+    return stitch(run, name, _Flooder(image, mask, keys, BOTTOMLESS, 6, run.device, (seeds, chosen)))
+
+
+def flood_cost(name: str, tiling: Tiling, dtype: np.dtype, keys_halo: Triple) -> list[Step]:
+    return stitch_cost(name, tiling, plus(keys_halo, ONE), 100, 2 * dtype.itemsize + 2)
+
+
+@dataclass
+class _Flooder(BlockLabeller):
+    image: Volume
+    mask: Volume | None
+    keys: KeyMaker
+    depth: int
+    connectivity: int
+    device: Device
+    seeds: tuple[Objects, Choice] | None = None
+    markers: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))  # of the tile, once it is loaded
+
+    def __post_init__(self) -> None:
+        self.shape, self.halo, self.needs_marker = self.image.shape, plus(self.keys.halo, ONE), bool(self.seeds)
+
+    def without_reading(self, box: Box) -> Fragments | None:
+        if self.mask and self.mask.is_zero(box):
+            return Fragments.empty(box, MEASUREMENTS)
+        is_plain = (
+            self.keys.levels.lowest == 0
+            and self.image.is_zero(self.image.clip(box.grown(self.halo)))
+            and not len(self._markers_near(box))
+            and not (self.mask and not self.mask.read_padded(box.grown(ONE), fill=True).all())
+        )
+        return flood_plain(box, self.shape) if is_plain else None
+
+    def loaded(self, tile: Box) -> "_Flooder":
+        image, mask = Excerpt(self.image, tile.grown(self.halo)), self.mask and Excerpt(self.mask, tile.grown(ONE))
+        return replace(self, image=image, mask=mask, seeds=None, markers=self._markers_near(tile))
+
+    def label(self, box: Box) -> Fragments:
+        padded = box.grown(ONE)
+        keys = self.keys(upload(self.image.read_padded(box.grown(self.halo)), self.device))
+        inside = self.image.clip(padded)
+        for axis, (before, after) in enumerate(zip(minus(inside.start, padded.start), minus(padded.stop, inside.stop), strict=True)):
+            layers = keys.swapaxes(0, axis)
+            layers[:before] = layers[len(layers) - after :] = ABSENT
+        if self.mask:
+            keys |= upload(~self.mask.read_padded(padded, fill=False), self.device) * np.uint32(ABSENT)
+        return flood_block(PaddedBlock(keys, box, self.shape, self.connectivity), self.depth, self._markers_near(box))
+
+    def _markers_near(self, box: Box) -> np.ndarray:
+        if self.seeds is None:
+            return self.markers[box.grown(ONE).holds(coordinates(self.markers, self.shape))]
+        objects, chosen = self.seeds
+        near = objects.anchored_in(box.grown(ONE))
+        return near.anchor[chosen(near)]

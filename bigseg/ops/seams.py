@@ -1,0 +1,132 @@
+"""Settles the regions that cross tiles, on the workers, in rounds whose tasks do not grow with the volume.
+
+Each round has a grid of *groups*, twice as coarse as the one before and shifted so that their faces do not meet. A
+task hands each edge that it cannot settle to the next round's group that holds the edge. A node may thus be in
+several groups at once. Its *credit* is shared out among them, and a group that gathers all of it has all of the
+node's edges: only then may the node spill or, if it has no edge left, leave the rounds as a finished object.
+
+A task's record holds `piece/G` for each group G that it sends to, and `objects`. For each source S that it received
+from, `fate/S` says where each of those nodes went: to a `group` and a `row` of that piece, or to a row of `objects`.
+"""
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from bigseg.geometry import Box, Grid, coordinates, triple
+from bigseg.kernels.arrays import dense_ranks
+from bigseg.kernels.regions import NO_LINKS, NO_PORTS, RANK_BITS, RegionGraph, merge_nodes, spanning_edges
+from bigseg.kernels.table import Table
+from bigseg.runtime.records import Records, Sections
+from bigseg.runtime.run import Run
+
+FULL_CREDIT = 2**62  # A round splits it eight ways at most, so it lasts for 20 rounds.
+FINISHED = -1
+OBJECT_COLUMNS = ("anchor", "floor", "sums")
+
+
+def round_grids(tiles: Grid) -> list[Grid]:
+    """The tiles, then the groups of each round, down to a single one."""
+    grids, pitch = [tiles], np.array(tiles.pitch)
+    while len(grids[-1]) > 1:
+        span = pitch << (len(grids) - 1)
+        first_face = pitch // 2 if len(grids) == 1 else span // 2 - 3 * pitch // 4
+        undivided = (span >= tiles.shape) | (len(grids[-1]) <= 8)
+        size, shift = np.where(undivided, tiles.shape, span), np.where(undivided, 0, (span - first_face) % span)
+        grids.append(Grid(tiles.shape, triple(size), triple(shift)))
+    return grids
+
+
+def hand_on(graph: RegionGraph, box: Box, groups: Grid | None) -> tuple[Sections, Table]:
+    """The sections for the next round, and the fate of each node."""
+    nodes, edges = graph.nodes, graph.edges
+    is_open = graph.on_a_face() | (nodes.credit < FULL_CREDIT)
+    is_open[edges.a] = is_open[edges.b] = True
+    fate = Table(group=np.full(len(nodes), FINISHED, np.int32), row=dense_ranks(~is_open))
+    sections: Sections = {"objects": nodes[~is_open].only(*OBJECT_COLUMNS)}
+    if groups is None:
+        return sections, fate
+
+    targets = groups.overlapping(box)
+    places = _group_near(edges.order >> RANK_BITS, box, groups), *map(groups.cell_of_voxel, (graph.links.voxel, graph.ports.voxel))
+    pieces = [
+        RegionGraph(nodes, edges[places[0] == group], graph.links[places[1] == group], graph.ports[places[2] == group])
+        for group in targets
+    ]
+    members = np.array([piece.on_a_face() for piece in pieces])
+    for member, piece in zip(members, pieces, strict=True):
+        member[piece.edges.a] = member[piece.edges.b] = True
+    # A node without edges here heads for the voxel that names it, where its other parts are also bound.
+    lone = np.flatnonzero(is_open & ~members.any(axis=0))
+    members[np.searchsorted(targets, _group_near(nodes.id[lone], box, groups)), lone] = True
+
+    share, remainder = np.divmod(nodes.credit, np.maximum(members.sum(axis=0), 1))
+    for group, member, piece in zip(targets, members, pieces, strict=True):
+        # The first piece that holds a node carries its sums, and is where its fate is followed.
+        rows, new_index = np.flatnonzero(member), dense_ranks(member)
+        is_first = fate.group[rows] == FINISHED
+        fate.group[rows[is_first]], fate.row[rows[is_first]] = group, np.flatnonzero(is_first)
+        sent = nodes[rows]
+        sent = sent.having(credit=share[rows] + remainder[rows] * is_first, sums=sent.sums * is_first[:, None])
+        sections[f"piece/{group}"] = vars(piece.renumbered(new_index, sent))
+    return sections, fate
+
+
+def _group_near(voxels: np.ndarray, box: Box, groups: Grid) -> np.ndarray:
+    """The group of the point of `box` that is nearest to each voxel."""
+    z, y, x = map(np.clip, coordinates(voxels, groups.shape), box.start, np.subtract(box.stop, 1))
+    return groups.cell_of((z, y, x))
+
+
+@dataclass(frozen=True)
+class Seams:
+    grids: list[Grid]
+    records: list[Records]
+
+    @staticmethod
+    def settle(run: Run, grids: list[Grid], tiles: Records, depth: int) -> "Seams":
+        records = [tiles]
+        for number in range(1, len(grids)):
+            task = partial(_settle_group, grids[number - 1 : number + 2], records[-1], depth)
+            records.append(run.map(f"seams {number}", task, grids[number]))
+        return Seams(grids, records)
+
+    def objects_of(self, fate: Table, index: int, round_number: int = 0) -> tuple[Table, np.ndarray]:
+        """Follows nodes from a task's record to their ends. Returns objects, and each node's row among them."""
+        found, result = [self.records[round_number][index]["objects"]], fate.row.copy()
+        for group in np.unique(fate.group[fate.group != FINISHED]):
+            sent = np.flatnonzero(fate.group == group)
+            onward = self.records[round_number + 1][group][f"fate/{index}"][fate.row[sent]]
+            objects, rows = self.objects_of(onward, group, round_number + 1)
+            result[sent] = rows + sum(map(len, found))
+            found.append(objects)
+        objects = Table.concat(found)
+        used = np.zeros(len(objects), bool)
+        used[result] = True
+        return objects[used], dense_ranks(used).take(result)
+
+
+def _settle_group(grids: list[Grid], previous: Records, depth: int, index: int) -> Sections:
+    sources, groups, following = [*grids, None][:3]
+    assert sources and groups
+    box = groups[index]
+    senders = sources.overlapping(box)
+    pieces = [RegionGraph(**previous[sender][f"piece/{index}"]) for sender in senders]
+    counts = [len(piece.nodes) for piece in pieces]
+    graph = RegionGraph.concat(pieces)
+    del pieces
+
+    _, leaders, same = np.unique(graph.nodes.id, return_index=True, return_inverse=True)
+    same, credit = same.astype(np.int32), np.zeros(len(leaders), np.int64)
+    np.add.at(credit, same, graph.nodes.credit)
+    graph = graph.renumbered(same, merge_nodes(graph.nodes, same, leaders).having(credit=credit))
+    graph = replace(graph.with_links_joined(np.ones(len(graph.links), bool)), links=NO_LINKS, ports=NO_PORTS)
+
+    waiting = credit < FULL_CREDIT
+    graph, new_index = graph.contracted(waiting, depth)
+    graph = replace(graph, edges=spanning_edges(graph.nodes, graph.edges))
+    sections, fate = hand_on(graph, box, following)
+    for sender, rows in zip(senders, np.split(new_index.take(same), np.cumsum(counts)[:-1]), strict=True):
+        sections[f"fate/{sender}"] = fate[rows]
+    return sections

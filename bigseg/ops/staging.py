@@ -1,0 +1,80 @@
+"""Copies an input to scratch, once, if the workers cannot reach it or would decode it over and over."""
+
+from dataclasses import replace
+from math import prod
+
+import numpy as np
+
+from bigseg.geometry import Grid, Triple, ceil_div, times
+from bigseg.io.image import Image
+from bigseg.io.layout import compact_box, shard_shape, shard_voxels
+from bigseg.io.memory import HeldArray
+from bigseg.io.zarr_arrays import ZarrArray
+from bigseg.kernels.arrays import to_host
+from bigseg.ops.write import ShardWriter, write_shards
+from bigseg.runtime.plan import Step
+from bigseg.runtime.run import Run
+
+_CHUNK_VOXELS = 2**16
+
+
+def staged(run: Run, image: Image) -> Image:
+    """The same image, in a form that every task can read a block of."""
+    if not _needs_staging(image, run.cluster.in_this_process):
+        return image
+    shard, chunk = _layout(image)
+    ones = (1,) * (len(image.shape) - 3)
+    array = ZarrArray.create(run.new_folder("input"), image.axes, image.shape, image.dtype, ones + shard, ones + chunk)
+    for frame in image.frames:
+        writer = ShardWriter(image.volume(frame), Grid(image.volume_shape, shard), frame, [(array, (1, 1, 1))])
+        if not isinstance(image.source, HeldArray):
+            write_shards(run, "read", writer)
+        elif image.source.is_lazy:
+            _store_lazy(run, image, writer)
+        else:
+            for index in range(len(writer.grid)):
+                writer(index)
+    return replace(image, source=array, stored_axes=image.axes, chosen={})
+
+
+def staging_cost(image: Image, in_this_process: bool) -> list[Step]:
+    if not _needs_staging(image, in_this_process):
+        return []
+    shards, size = Grid(image.volume_shape, _layout(image)[0]), image.dtype.itemsize
+    memory, scratch = 4 * size * prod(shards.pitch), size * prod(image.volume_shape)
+    return [Step(("read",), len(shards), host_memory=memory, scratch=scratch, output_files=len(shards) + 1)]
+
+
+def _needs_staging(image: Image, in_this_process: bool) -> bool:
+    if isinstance(image.source, HeldArray):
+        return image.source.is_lazy or not in_this_process
+    return image.source.whole_planes and prod(ceil_div(image.volume_shape, shard_shape(image.volume_shape))[1:]) > 1
+
+
+def _layout(image: Image) -> tuple[Triple, Triple]:
+    """The shard and the chunk. A source that is decoded by planes gets shards of whole planes."""
+    _, height, width = shape = image.volume_shape
+    if not image.source.whole_planes:
+        return shard_shape(shape), compact_box(shard_shape(shape), _CHUNK_VOXELS)
+    depth = 2 ** max(0, (shard_voxels(shape) // (height * width)).bit_length() - 1)
+    chunk = compact_box((min(depth, shape[0]), height, width), _CHUNK_VOXELS)
+    return times(chunk, ceil_div((min(depth, shape[0]), height, width), chunk)), chunk
+
+
+def _store_lazy(run: Run, image: Image, writer: ShardWriter) -> None:
+    """The user's graph runs as a whole, so that what its chunks share is computed once."""
+    import dask.array
+
+    from bigseg.io.xarrays import lazy_voxels
+
+    voxels = lazy_voxels(image)[writer.frame].rechunk(writer.grid.pitch).astype(image.dtype)
+    scheduler = "threads" if run.cluster.in_this_process else run.cluster.client
+    dask.array.store(voxels, _Sink(writer.targets[0][0], writer.frame), lock=False, scheduler=scheduler)
+
+
+class _Sink:
+    def __init__(self, array: ZarrArray, frame: tuple[int, ...]) -> None:
+        self.array, self.leading = array, tuple(slice(at, at + 1) for at in frame)
+
+    def __setitem__(self, region: tuple[slice, ...], voxels: np.ndarray) -> None:
+        self.array.write(self.leading + region, to_host(voxels))

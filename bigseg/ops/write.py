@@ -1,0 +1,102 @@
+"""Writes volumes as sharded arrays. A task writes whole shards, whatever the blocks were."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from math import prod
+
+import numpy as np
+
+from bigseg.geometry import Box, Grid, Triple, ceil_div, times
+from bigseg.io.folder import Folder
+from bigseg.io.image import Image
+from bigseg.io.layout import Level
+from bigseg.io.ome_writer import Description, create_level
+from bigseg.io.volume import Volume
+from bigseg.io.zarr_arrays import ZarrArray
+from bigseg.kernels.arrays import Array
+from bigseg.kernels.downsample import first_of_each, mean_of_each
+from bigseg.ops.blockwise import Computed
+from bigseg.runtime.plan import Step, Tiling
+from bigseg.runtime.records import Records, Sections
+from bigseg.runtime.run import Run
+
+Shrink = Callable[[Array, Triple], Array]
+
+
+def write_pyramid(run: Run, folder: Folder, description: Description, volumes: list[Volume], levels: list[Level]) -> None:
+    """`volumes` are the description's frames, in order."""
+    dtype, shrink = np.result_type(*(volume.dtype for volume in volumes)), _shrink(description)
+    arrays = [create_level(folder / str(number), description, level, dtype) for number, level in enumerate(levels)]
+    for frame, volume in zip(np.ndindex(description.shape[:-3]), volumes, strict=True):
+        for number in range(0, len(levels), 2):
+            if number:
+                above = Image(arrays[number - 1], "the output", description.axes).volume(frame)
+                volume = _Shrunk(above, levels[number], levels[number - 1].shard, shrink)
+            targets = [(array, level.step) for array, level in zip(arrays[number : number + 2], levels[number:], strict=False)]
+            grid = Grid(volume.shape, levels[number].shard) if number else run.tiling(volume.shape).whole_shards(levels[0].shard)
+            write_shards(run, "pyramid" if number else "write", ShardWriter(volume, grid, frame, targets, shrink))
+
+
+def pyramid_cost(tiling: Tiling, levels: list[Level], dtype: np.dtype, source: Step) -> list[Step]:
+    """`source` is the memory that reading one task's voxels takes, besides the voxels."""
+    grids = [tiling.whole_shards(levels[0].shard)] + [Grid(level.shape, level.shard) for level in levels[2::2]]
+    files = sum(len(Grid(level.shape, level.shard)) + 1 for level in levels)
+    memory = (3 * dtype.itemsize + 2) * prod(grids[0].pitch) + source.host_memory
+    stages = ("write",) + ("pyramid",) * (len(grids) - 1)
+    return [Step(stages, sum(map(len, grids)), source.memory, memory, 0, files, source.largest_array)]
+
+
+def write_shards(run: Run, name: str, writer: "ShardWriter") -> Records:
+    return run.map(name, writer, writer.grid, writer.seal, voxels=prod(writer.grid.shape))
+
+
+@dataclass(frozen=True)
+class ShardWriter:
+    """Writes each cell of `grid` to the first of `targets`, and shrunk by its step to each further one."""
+
+    volume: Volume
+    grid: Grid
+    frame: tuple[int, ...]
+    targets: list[tuple[ZarrArray, Triple]]
+    shrink: Shrink = first_of_each
+
+    def __call__(self, index: int) -> Sections:
+        if not self.volume.is_zero(self.grid[index]):
+            voxels = self.volume.read(self.grid[index])
+            for number, ((array, step), region) in enumerate(zip(self.targets, self._regions(index), strict=True)):
+                voxels = self.shrink(voxels, step) if number else voxels
+                array.write(region, voxels)
+        return {"seal": self.seal(index)}
+
+    def seal(self, index: int) -> list[int]:
+        """The size of each shard's file, which shows whether one was torn or lost since."""
+        regions = zip(self.targets, self._regions(index), strict=True)
+        return [size for (array, _), region in regions for size in array.shard_sizes(region)]
+
+    def _regions(self, index: int) -> list[tuple[slice, ...]]:
+        box, regions = self.grid[index], []
+        for number, (_, step) in enumerate(self.targets):
+            box = Box(ceil_div(box.start, step), ceil_div(box.stop, step)) if number else box
+            regions.append((*(slice(at, at + 1) for at in self.frame), *box.slices))
+        return regions
+
+
+def _shrink(description: Description) -> Shrink:
+    return first_of_each if description.is_labels else mean_of_each
+
+
+class _Shrunk(Computed):
+    """A level of the pyramid, made from one shard of the level above at a time."""
+
+    def __init__(self, above: Volume, level: Level, shard_above: Triple, shrink: Shrink) -> None:
+        super().__init__(level.shape, above.dtype, ceil_div(shard_above, level.step))
+        self.above, self.step, self.shrink = above, level.step, shrink
+
+    def block_maker(self, box: Box) -> Callable[[Box], Array]:
+        return lambda part: self.shrink(self.above.read(self._source(part)), self.step)
+
+    def is_zero(self, box: Box) -> bool:
+        return self.above.is_zero(self._source(box))
+
+    def _source(self, box: Box) -> Box:
+        return self.above.clip(Box(times(box.start, self.step), times(box.stop, self.step)))

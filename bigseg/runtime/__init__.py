@@ -1,0 +1,1 @@
+"""Stages on Dask, their checkpoints, the memory plan, clusters and devices."""

@@ -1,0 +1,133 @@
+"""Workers as jobs of a batch system, through dask-jobqueue. Jobs that end are replaced."""
+
+import getpass
+import logging
+import re
+import socket
+import subprocess
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+from urllib.parse import urlsplit
+
+from bigseg.errors import BigsegError
+from bigseg.log import log
+from bigseg.runtime.batch_file import BatchFile
+from bigseg.runtime.cluster import WORKER_SETTINGS, Cluster, Resources
+from bigseg.runtime.devices import WORKER_PREFIX, Device
+from bigseg.runtime.embedded import DASHBOARD, LOOPBACK, quiet_start
+
+_CLASSES = {"slurm": "SLURMCluster", "pbs": "PBSCluster", "lsf": "LSFCluster", "sge": "SGECluster"}
+_STATUS = {"slurm": ["squeue", "-h", "-j"], "pbs": ["qstat"], "lsf": ["bjobs"], "sge": ["qstat", "-j"]}
+_GPUS = {"slurm": "--gres=gpu:{}", "pbs": "-l ngpus={}", "lsf": '-gpu "num={}"', "sge": "-l gpu={}"}
+_ASSUMED_GPU_MEMORY = 16 * 10**9  # The plan is made before any job runs; blocks that do not fit are split.
+_MOST_FAILED_STARTS = 3  # per job
+
+
+class Batch(Cluster):
+    def __init__(self, path: str, device: Device) -> None:
+        self.file = file = BatchFile.load(path)
+        if device == "gpu" and not file.gpus:
+            raise BigsegError(f"--device gpu needs jobs with GPUs: set `gpus` in {path}.")
+        on_gpu, per_job = file.gpus and device != "cpu", file.workers_per_job
+        self.resources = Resources(
+            file.jobs * per_job,
+            max(1, file.cores // per_job),
+            file.memory // per_job,
+            f"the {'GPUs' if on_gpu else 'CPUs'} of {file.jobs} {file.system.upper()} job(s)",
+            _ASSUMED_GPU_MEMORY if on_gpu else 0,
+        )
+        self.logs = Path(file.logs).expanduser().absolute()
+        self._joined: set[str] = set()
+        self._failed_starts, self._started, self._next_look = 0, 0.0, 0.0
+
+    def job_options(self) -> dict[str, Any]:
+        file = self.file
+        hours, minutes, seconds = file.walltime // 3600, file.walltime // 60 % 60, file.walltime % 60
+        directives = ["--nodes=1"] if file.system == "slurm" else []
+        if file.gpus and not any("gpu" in line.lower() and "=" in line for line in file.directives):
+            directives.append(_GPUS[file.system].format(file.gpus))
+        settings = [f"export DASK_{name.upper().replace('.', '__')}={value}" for name, value in WORKER_SETTINGS.items()]
+        stagger = (file.walltime - file.lifetime) // 4
+        options = {
+            "cores": file.cores,
+            "memory": f"{file.memory}B",
+            "processes": file.workers_per_job,
+            "queue": file.queue,
+            "account" if file.system in ("slurm", "pbs") else "project": file.account,
+            "walltime": f"{hours:02d}:{minutes:02d}" + ("" if file.system == "lsf" else f":{seconds:02d}"),
+            "job_name": "bigseg",
+            "job_extra_directives": directives + file.directives,
+            "job_script_prologue": settings + file.prologue,
+            "worker_extra_args": [
+                *("--lifetime", f"{file.lifetime}s", "--lifetime-stagger", f"{stagger}s"),
+                *("--no-dashboard", "--dashboard-address", f"{LOOPBACK}:0"),
+            ],
+            "interface": file.interface,
+            "python": file.python,
+            "log_directory": str(self.logs),
+        }
+        if file.system == "sge":
+            options["resource_spec"] = f"m_mem_free={-(-file.memory // 2**20)}M"
+        return options
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        import dask_jobqueue
+        from distributed import Client, Security
+
+        self.logs.mkdir(parents=True, exist_ok=True)
+        with TemporaryDirectory(prefix=".credentials-", dir=self.logs) as private:
+            with quiet_start():
+                self._jobs = getattr(dask_jobqueue, _CLASSES[self.file.system])(
+                    name=f"{WORKER_PREFIX}job",
+                    security=Security.temporary() if self.file.tls else None,
+                    shared_temp_directory=private,
+                    scheduler_options={"dashboard_address": DASHBOARD},
+                    silence_logs=logging.ERROR,
+                    **self.job_options(),
+                )
+            with self._jobs, Client(self._jobs, set_as_default=False) as self.client:
+                port = urlsplit(self.client.dashboard_link).port
+                log.info(f"For the dashboard: ssh -L {port}:{LOOPBACK}:{port} {getpass.getuser()}@{socket.gethostname()}")
+                self._started = time.monotonic()
+                self._submit()
+                log.info(f"Submitted {self.file.jobs} job(s); their output goes to {self.logs}.")
+                yield
+
+    def tend(self) -> None:
+        now = time.monotonic()
+        if now < self._next_look:
+            return
+        # Often at first, to report a bad job script soon; then rarely, to spare the batch system.
+        self._next_look = now + min(2 + (now - self._started) / 10, 30)
+        names = [f"{worker['name']}-" for worker in self.client.scheduler_info(n_workers=-1)["workers"].values()]
+        for name, job in list(self._jobs.workers.items()):
+            if any(worker.startswith(f"{name}-") for worker in names):
+                self._joined.add(job.job_id)
+                self._failed_starts = 0
+            elif not self._is_alive(job.job_id):
+                self._failed_starts += job.job_id not in self._joined
+                log.info(f"Job {job.job_id} has ended, and is replaced.")
+                self._jobs.worker_spec.pop(name, None)
+        if self._failed_starts >= _MOST_FAILED_STARTS * self.file.jobs:
+            raise BigsegError(f"The batch jobs end before their workers join. See their output in {self.logs}.")
+        self._submit()
+
+    def _submit(self) -> None:
+        if len(self._jobs.worker_spec) < self.file.jobs:
+            while len(self._jobs.worker_spec) < self.file.jobs:
+                self._jobs.worker_spec.update(self._jobs.new_worker_spec())
+            try:
+                self._jobs.sync(self._jobs._correct_state)
+            except (RuntimeError, OSError) as error:
+                self._jobs.worker_spec.clear()
+                cause = str(error).rpartition("stderr:")[2].strip()
+                raise BigsegError(f"Cannot submit a {self.file.system.upper()} job: {cause}") from None
+
+    def _is_alive(self, job_id: str) -> bool:
+        status = subprocess.run([*_STATUS[self.file.system], job_id], capture_output=True, text=True)
+        return job_id in status.stdout and not re.search(r"\b(DONE|EXIT)\b", status.stdout)

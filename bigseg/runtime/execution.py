@@ -1,0 +1,41 @@
+from typing import Self
+
+from pydantic import model_validator
+
+from bigseg.options import Bytes, Count, Location, Options, Shape
+from bigseg.runtime.devices import Device
+
+
+class Execution(Options):
+    """Where and how a job runs. None of this changes the result."""
+
+    block: Shape | None = None
+    """Z,Y,X voxels that a task computes at a time. Default: chosen from the memory available."""
+    device: Device = "auto"
+    """auto takes a GPU that works, or else the CPU."""
+    workers: Count | None = None
+    """Worker processes on this machine. Default: enough for every core or GPU."""
+    threads: Count | None = None
+    """Threads per worker on this machine."""
+    memory: Bytes | None = None
+    """Memory limit per worker on this machine, such as 4GB. Default: an equal share."""
+    scheduler: str | None = None
+    """The address, or the scheduler file, of a running Dask cluster to use."""
+    cluster: Location | None = None
+    """A TOML file that describes the batch jobs to start as workers."""
+    scratch: Location | None = None
+    """A folder, seen by all workers, for intermediate files. Default: beside the output."""
+    profile: Location | None = None
+    """An HTML file for Dask's performance report."""
+    dry_run: bool = False
+    """Give the plan and its cost, and write nothing."""
+
+    @model_validator(mode="after")
+    def _one_cluster(self) -> Self:
+        if sum(map(bool, (self.scheduler, self.cluster, self.sizes_own_cluster))) > 1:
+            raise ValueError("Choose one: --scheduler, --cluster, or this machine's --workers, --threads and --memory.")
+        return self
+
+    @property
+    def sizes_own_cluster(self) -> bool:
+        return bool(self.workers or self.threads or self.memory)

@@ -1,0 +1,86 @@
+"""Puts a whole result in its place, and guards what is there already."""
+
+import json
+import os
+from collections.abc import Iterable
+from itertools import islice
+from typing import Any
+
+from bigseg.errors import BigsegError
+from bigseg.io.folder import Folder, storage_errors
+from bigseg.io.image import Image
+from bigseg.io.ome_writer import first_foreign_file
+from bigseg.io.opening import open_whole
+from bigseg.io.selection import Selection
+
+_PUBLISHING = "publishing"  # While this file is in the workspace, a part of an output is ours to replace.
+_GROUP = "zarr.json"
+
+
+class Output:
+    def __init__(self, location: str | os.PathLike[str], overwrite: bool) -> None:
+        self.name, self.place, self.overwrite = os.fspath(location), Folder.at(location), overwrite
+        self.is_tiff = self.name.lower().endswith((".tif", ".tiff"))
+        self.workspace = self.place.parent / f"{self.place.name}.bigseg"
+        if not (self.is_tiff or self.name.lower().rstrip("/").endswith(".zarr")):
+            raise BigsegError(f"The output {self.name} must end in .zarr or .tif.")
+        if not (self.place.is_local if self.is_tiff else self.place.is_writable):
+            raise BigsegError(f"Cannot write {self.name}: Zarr goes to a file system or S3, TIFF to a file system.")
+
+    def require_apart_from(self, inputs: Iterable[Image]) -> None:
+        for image in inputs:
+            if (source := image.source.location) and (self.place.contains(source) or source.contains(self.place)):
+                raise BigsegError(f"The output {self.name} would change the input {image.name}. Choose another name.")
+
+    def provenance(self) -> dict[str, Any] | None:
+        """What bigseg recorded in the finished result that is here, if there is one."""
+        try:
+            if self.is_tiff:
+                return open_whole(self.name, Selection()).provenance
+            return json.loads(self.place.read(_GROUP) or "")["attributes"]["bigseg"]
+        except (ValueError, KeyError, TypeError):
+            return None
+
+    def holds(self, fingerprint: str) -> bool:
+        return (self.provenance() or {}).get("fingerprint") == fingerprint
+
+    def was_interrupted(self) -> bool:
+        return self.workspace.read(_PUBLISHING) is not None
+
+    def require_replaceable(self) -> None:
+        with storage_errors(f"write {self.name}"):
+            is_folder = os.path.isdir(self.place.path) or not self.place.is_local
+            if not self.place.exists() or (is_folder and not self.is_tiff and not self.place.entries()):
+                return
+            is_finished = self.provenance() is not None
+            if not is_finished and not (self.was_interrupted() and not self.place.is_local):
+                raise BigsegError(f"{self.name} exists and bigseg did not write it. Choose another name, or remove it.")
+            if is_finished and not self.overwrite:
+                raise BigsegError(f"{self.name} exists. Use --overwrite to replace it.")
+            if is_folder and (foreign := first_foreign_file(self.place)):
+                raise BigsegError(f"{self.name} holds {foreign}, which replacing it would remove. Move that away first.")
+
+    def publish(self, result: Folder) -> None:
+        """Safe to repeat after a kill at any point. The old output goes only now that the new one is whole."""
+        self.require_replaceable()
+        self.workspace.write(_PUBLISHING, b"")
+        with storage_errors(f"write {self.name}"):
+            if not self.place.is_local:
+                self._copy(result)
+                return
+            if os.path.isdir(self.place.path):
+                (replaced := result.parent / "replaced").remove()
+                os.rename(self.place.path, replaced.path)
+            os.replace(result.path, self.place.path)
+
+    def finish(self) -> None:
+        self.workspace.write(_PUBLISHING, None)
+
+    def _copy(self, result: Folder) -> None:
+        """An object store cannot rename, so the group's metadata goes first and comes last."""
+        self.place.write(_GROUP, None)
+        self.place.remove()
+        names = (name for name, _ in result.files() if name != _GROUP)
+        while batch := list(islice(names, 1000)):
+            result.copy(batch, self.place)
+        result.copy([_GROUP], self.place)
