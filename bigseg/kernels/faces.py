@@ -1,6 +1,7 @@
 """The edges that cross a block's faces. Blocks come with a halo of one voxel, and voxels as indices into them."""
 
 from dataclasses import dataclass
+from functools import cache
 from itertools import product
 
 import numpy as np
@@ -15,6 +16,7 @@ from bigseg.kernels.table import Table
 ONE = (1, 1, 1)
 
 
+@cache
 def neighbour_steps(connectivity: int) -> np.ndarray:
     """The (z, y, x) steps to a voxel's neighbours, in raster order."""
     most_axes = {6: 1, 18: 2, 26: 3}[connectivity]

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from bigseg.geometry import Box, Triple, border_faces, coordinates, flat_index
+from bigseg.geometry import Box, Triple, border_faces, coordinates, flat_index, triple
 from bigseg.kernels.arrays import Array, namespace
 from bigseg.kernels.basins import find_basins, lowest_edges
-from bigseg.kernels.faces import ONE, PaddedBlock
+from bigseg.kernels.faces import ONE, PaddedBlock, neighbour_steps
 from bigseg.kernels.fragments import Fragments
 from bigseg.kernels.jit import Kernel, atomic_add, row_start, thread, threads
 from bigseg.kernels.keys import ABSENT, LOWEST
@@ -14,13 +14,14 @@ from bigseg.kernels.runs import Runs, interior
 from bigseg.kernels.spill import FREE, OUTSIDE, SEED
 from bigseg.kernels.table import Table
 
-# The columns of a region's sums: its voxels; their levels, cut to 16 bits; its voxels on the volume's border.
+# The columns of a region's sums: its voxels; their levels, cut to 16 bits; its area on the border of the volume
+# or the mask.
 VOXELS, BRIGHTNESS, BORDER = range(MEASUREMENTS := 3)
 MARKED = 0  # the floor of a region that holds a marker: below every key
-_BRIGHTNESS_SHIFT = 32 - 16
+BRIGHTNESS_SHIFT = 32 - 16
 
 
-def flood_block(block: PaddedBlock, depth: int, markers: np.ndarray) -> Fragments:
+def flood_block(block: PaddedBlock, depth: int, markers: np.ndarray, masked: bool = False) -> Fragments:
     """`markers` are voxels of the volume, in the block or its halo, that are seeds whatever their depth."""
     xp, keys = namespace(block.keys), block.keys.reshape(-1)
     marked = _place_markers(block, markers)
@@ -40,7 +41,7 @@ def flood_block(block: PaddedBlock, depth: int, markers: np.ndarray) -> Fragment
     relabel(basins, new_index - 1)
     runs = Runs.of(basins)
     anchor = block.in_volume(nodes.anchor)
-    nodes = nodes.having(id=anchor, anchor=anchor, sums=_measure(block, basins, runs, len(nodes)))
+    nodes = nodes.having(id=anchor, anchor=anchor, sums=_measure(block, basins, runs, len(nodes), masked))
     order = (block.in_volume(edges.order >> RANK_BITS) << RANK_BITS) | (edges.order & (2**RANK_BITS - 1))
     graph = RegionGraph(nodes.on_host(), edges.having(order=order).on_host(), *block.links_and_ports(crossings, runs))
     return Fragments.of_block(block.box, runs, graph)
@@ -65,12 +66,18 @@ def _place_markers(block: PaddedBlock, markers: np.ndarray) -> Array:
     return inside[keys[inside] != ABSENT]
 
 
-def _measure(block: PaddedBlock, labels: Array, runs: Runs, count: int) -> Array:
+def _measure(block: PaddedBlock, labels: Array, runs: Runs, count: int, masked: bool) -> Array:
     xp = namespace(labels)
     sums = xp.zeros((count, MEASUREMENTS), np.int64)
     _sum_runs(block.keys, runs.first_of_row, runs.bounds, runs.values, sums.view(np.uint64), *interior(labels))
-    for face in border_faces(block.box, block.volume_shape):
-        sums[:, BORDER] += xp.bincount(labels[face.within(block.box.grown(ONE))].ravel() + 1, minlength=count + 1)[1:]
+    padded = block.box.grown(ONE)
+    for step in neighbour_steps(6):
+        # A single slice has no top and bottom.
+        if np.dot(np.abs(step), block.volume_shape) > 1:
+            outermost = block.box & Box.whole(block.volume_shape).shifted(triple(step * np.subtract(block.volume_shape, 1)))
+            if (part := block.box if masked else outermost).size:
+                exposed = labels[part.within(padded)][block.keys[part.shifted(triple(step)).within(padded)] == ABSENT]
+                sums[:, BORDER] += xp.bincount(exposed + 1, minlength=count + 1)[1:] if exposed.size else 0
     return sums
 
 
@@ -91,7 +98,7 @@ def _sum_runs(
             if nodes[run] >= 0:
                 brightness = np.int64(0)
                 for voxel in range(at + bounds[run], at + bounds[run + 1]):
-                    brightness += np.int64(keys[voxel]) >> _BRIGHTNESS_SHIFT
+                    brightness += np.int64(keys[voxel]) >> BRIGHTNESS_SHIFT
                 own = np.int64(nodes[run]) * MEASUREMENTS
                 atomic_add(sums, own + VOXELS, np.uint64(bounds[run + 1] - bounds[run]))
                 atomic_add(sums, own + BRIGHTNESS, np.uint64(brightness))

@@ -72,24 +72,30 @@ class Kernel(Helper):
     """Runs where its first argument lies. Arrays must be contiguous; Python integers become int64."""
 
     def __call__(self, *arguments: Any) -> None:
-        if not all(a.flags.c_contiguous for a in arguments if np.ndim(a)):
-            raise TypeError(f"{self.function.__name__} needs contiguous arrays")
         if on_gpu(arguments[0]):
-            flat = tuple(a.reshape(-1) if on_gpu(a) else np.asarray(a)[()] for a in arguments)
+            flat = tuple(_checked(a).reshape(-1) if on_gpu(a) else np.asarray(a)[()] for a in arguments)
             self.gpu((GPU_TEAMS,), (GPU_LANES,), flat)
-        else:
-            signature = tuple((np.asarray(a).dtype, isinstance(a, np.ndarray)) for a in arguments)
-            _entry_point(self, signature)(*(a.ctypes.data if isinstance(a, np.ndarray) else a for a in arguments))
+            return
+        signature = tuple([a.dtype if type(a) is np.ndarray else type(a) for a in arguments])
+        addresses = [_checked(a).ctypes.data if type(a) is np.ndarray else a for a in arguments]
+        _entry_point(self, signature)(*addresses)
+
+
+def _checked(array: Array) -> Array:
+    if not array.flags.c_contiguous:
+        raise TypeError("kernels need contiguous arrays")
+    return array
 
 
 @cache
-def _entry_point(kernel: Kernel, signature: tuple[tuple[np.dtype, bool], ...]) -> Callable[..., None]:
+def _entry_point(kernel: Kernel, signature: tuple[np.dtype | type, ...]) -> Callable[..., None]:
+    """An array stands in the signature as its dtype, a scalar as its class."""
     with _compiling:
         from numba import from_dtype
 
         from bigseg.kernels.pointer import pointer_to
 
-        return kernel.cpu.compile(tuple(pointer_to(t) if array else from_dtype(t) for t, array in signature))
+        return kernel.cpu.compile(tuple(pointer_to(t) if isinstance(t, np.dtype) else from_dtype(np.dtype(t)) for t in signature))
 
 
 def row_buffer(beside: Array, width: int, dtype: Any) -> Array:

@@ -38,4 +38,5 @@ class Table:
     def concat(tables: Sequence["Table"]) -> "Table":
         if len(tables) == 1:
             return tables[0]
-        return Table(**{name: np.concatenate([getattr(t, name) for t in tables]) for name in vars(tables[0])})
+        joined = {name: np.concatenate([getattr(table, name) for table in tables]) for name in vars(tables[0])}
+        return Table(**{name: np.ascontiguousarray(column) for name, column in joined.items()})

@@ -1,8 +1,101 @@
+"""Tells the medium around a tissue from its cells, among the regions of a flood.
+
+A piece of medium touches the border of the volume, or of the mask, and is darker than the cells. It is also either
+far larger than they are, in volume or in its area on the border, or has a floor clearly below theirs. A region that looks like a cell in
+all these ways stays one, so a crop without medium loses nothing.
+"""
+
+from dataclasses import dataclass, replace
+from functools import partial
+
 import numpy as np
-LAST=[]
-class B:
-    def spares(self,t): return np.ones(len(t),bool)
-def find_background(run, regions):
-    LAST.append(regions.anchored_in(regions.tiles[0].whole(regions.tiles.shape)))
-    return B()
-def background_cost(t): return []
+
+from bigseg.kernels.flood import BORDER, BRIGHTNESS, BRIGHTNESS_SHIFT, VOXELS
+from bigseg.kernels.noise import uniform
+from bigseg.kernels.table import Table
+from bigseg.ops.stitch import Objects
+from bigseg.runtime.plan import Step, Tiling
+from bigseg.runtime.records import Sections
+from bigseg.runtime.run import Run, fold_step
+
+_SAMPLE = 4096  # regions
+_TIMES_LARGER = 4  # than a large cell
+_DARKER = 0.65  # of a typical cell's brightness
+_CLEAR_GAP = 0.12  # between the floors of medium and cells, as a share of that brightness
+
+
+@dataclass(frozen=True)
+class Background:
+    """Limits in the units of `_measures`."""
+
+    least_voxels: float = np.inf
+    least_border: float = np.inf
+    brightest_vast: float = np.inf
+    highest_floor: float = -np.inf
+    brightest_piece: float = -np.inf
+
+    def spares(self, regions: Table) -> np.ndarray:
+        voxels, border, mean, floor = _measures(regions)
+        is_vast = ((voxels >= self.least_voxels) | (border >= self.least_border)) & (mean < self.brightest_vast)
+        is_deep = (floor < self.highest_floor) & (mean < self.brightest_piece)
+        return ~((border > 0) & (is_vast | is_deep))
+
+
+def find_background(run: Run, regions: Objects) -> Background:
+    samples = run.map("background", partial(_sample_tile, regions), regions.tiles)
+    return judge(run.fold("background sum", samples, _sample), sum(side > 1 for side in regions.tiles.shape))
+
+
+def background_cost(tiling: Tiling) -> list[Step]:
+    tiles = len(tiling.tiles)
+    return [Step(("background",), tiles, scratch=40 * _SAMPLE * tiles), fold_step("background sum", tiles)]
+
+
+def judge(sample: Table, dimensions: int) -> Background:
+    if len(sample) < 2:
+        return Background(least_voxels=0)
+    voxels, border, mean, floor = _measures(sample)
+    # By surface, so that specks count little; and capped, so that the medium cannot outvote the cells.
+    weight = voxels ** (2 / 3)
+    weight = np.minimum(weight, np.sort(weight)[-min(4, len(sample) // 3 + 2)])
+
+    def quantile(values: np.ndarray, share: float, among: np.ndarray) -> float:
+        return np.quantile(values[among], share, weights=weight[among], method="inverted_cdf")
+
+    everything, darkest = np.ones(len(sample), bool), floor.min()
+    cells = (border == 0) | (voxels < 1.5 * _TIMES_LARGER * quantile(voxels, 0.5, everything))
+    large, contrast = quantile(voxels, 0.9, cells), quantile(mean, 0.5, cells) - darkest
+    section = max(quantile(border, 0.9, cells), large ** (1 - 1 / max(dimensions, 1)))
+    vast = Background(_TIMES_LARGER * large, _TIMES_LARGER * section, darkest + _DARKER * contrast)
+
+    is_spared = vast.spares(sample)
+    cells, enclosed = cells & is_spared, border == 0
+    if enclosed.sum() >= 5:
+        cells = enclosed
+    elif is_spared.all() or not cells.any():
+        return vast
+    # Without a vast piece to vouch for the medium's floor, the gap must be wider.
+    medium = darkest if is_spared.all() else floor[~is_spared].min()
+    gap = quantile(floor, 0.03, cells) - medium
+    if gap <= _CLEAR_GAP * contrast * (1.5 if is_spared.all() else 1):
+        return vast
+    brightest = darkest + 0.9 * (quantile(mean, 0.1, cells) - darkest)
+    return replace(vast, highest_floor=medium + 0.4 * gap, brightest_piece=brightest)
+
+
+def _measures(regions: Table) -> tuple[np.ndarray, ...]:
+    """Voxels, voxels on the border, and the mean and the lowest level."""
+    voxels = regions.sums[:, VOXELS]
+    return voxels, regions.sums[:, BORDER], regions.sums[:, BRIGHTNESS] / voxels, regions.floor >> BRIGHTNESS_SHIFT
+
+
+def _sample_tile(regions: Objects, index: int) -> Sections:
+    return {"value": _sample([regions.owned_by(index)])}
+
+
+def _sample(tables: list[Table]) -> Table:
+    """The deepest and the largest region, and those that come first in a fixed shuffle: blocks do not matter."""
+    regions = Table.concat(tables)
+    regions = regions[np.lexsort((regions.anchor, uniform(0, 0, regions.anchor)))]
+    extremes = [regions.floor.argmin(), regions.sums[:, VOXELS].argmax()] if len(regions) else []
+    return regions[np.union1d(np.arange(min(len(regions), _SAMPLE)), extremes).astype(int)]

@@ -74,7 +74,8 @@ class _Flooder(BlockLabeller):
             layers[:before] = layers[len(layers) - after :] = ABSENT
         if self.mask:
             keys |= upload(~self.mask.read_padded(padded, fill=False), self.device) * np.uint32(ABSENT)
-        return flood_block(PaddedBlock(keys, box, self.shape, self.connectivity), self.depth, self._markers_near(box))
+        block = PaddedBlock(keys, box, self.shape, self.connectivity)
+        return flood_block(block, self.depth, self._markers_near(box), masked=bool(self.mask))
 
     def _markers_near(self, box: Box) -> np.ndarray:
         if self.seeds is None:

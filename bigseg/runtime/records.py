@@ -18,6 +18,7 @@ from bigseg.kernels.table import Table
 Sections = dict[str, Any]
 
 _PREFIX = struct.Struct("<II")
+_FIRST_READ = 4096  # Files are padded to this, so that a small record takes one read.
 _ARRAY, _TABLE = 1, 2
 _FILES_PER_FOLDER = 4096
 
@@ -65,11 +66,11 @@ def encode(sections: Sections) -> bytes:
         header[name] = offset, len(data), crc32(data)
         offset += len(data)
     head = _pack(header)
-    return b"".join([_PREFIX.pack(len(head), crc32(head)), head, *packed])
+    return b"".join([_PREFIX.pack(len(head), crc32(head)), head, *packed]).ljust(_FIRST_READ, b"\0")
 
 
 def is_whole(data: bytes) -> bool:
-    if len(data) <= _PREFIX.size:
+    if len(data) < _FIRST_READ:
         return False
     length, checksum = _PREFIX.unpack_from(data)
     head, body = data[_PREFIX.size :][:length], memoryview(data)[_PREFIX.size + length :]
@@ -98,13 +99,11 @@ class Records:
 
 class Record:
     def __init__(self, folder: Folder, index: int) -> None:
-        self._folder, self._index = folder, index
-        length, checksum = _PREFIX.unpack(self._read(0, _PREFIX.size))
+        self._folder, self._index, self._start = folder, index, b""
+        self._start = self._read(0, _FIRST_READ)
+        length, checksum = _PREFIX.unpack_from(self._start)
         self._header = _unpack(self._read(_PREFIX.size, length, checksum))
         self._body = _PREFIX.size + length
-
-    def __contains__(self, section: str) -> bool:
-        return section in self._header
 
     def __getitem__(self, section: str) -> Any:
         offset, length, checksum = self._header[section]
@@ -112,11 +111,12 @@ class Record:
 
     def _read(self, start: int, length: int, checksum: int | None = None) -> bytes:
         try:
-            data = self._folder.read(Records.name(self._index), slice(start, start + length)) if length else None
+            part = slice(start, start + length)
+            data = self._start[part] if part.stop <= len(self._start) else self._folder.read(Records.name(self._index), part)
         except BigsegError as error:
             if not str(error.__cause__).startswith("OUT_OF_RANGE"):
                 raise
             data = None
-        if data is None or checksum not in (None, crc32(data)):
+        if not data or checksum not in (None, crc32(data)):
             raise DamagedRecord(self._folder, self._index)
         return data

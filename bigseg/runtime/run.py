@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 FAN_IN = 16
 _TASKS_PER_THREAD = 3
+_FEW_TASKS = 8  # of bookkeeping take less time than a round trip to the scheduler
 _COMPLETE = "complete"
 
 
@@ -104,7 +105,10 @@ class Run:
         stage = Stage(self.new_folder(name), task, seal)
         with Progress(name, len(over), voxels) as progress:
             if stage.folder.read(_COMPLETE) is None:
-                self._dispatch(name, cloudpickle.dumps(stage), len(over), progress)
+                if self.cluster.in_this_process and not voxels and len(over) <= _FEW_TASKS:
+                    _perform_here(cloudpickle.dumps(stage), len(over), progress)
+                else:
+                    self._dispatch(name, cloudpickle.dumps(stage), len(over), progress)
                 if seal is None:
                     stage.folder.write(_COMPLETE, b"")
             else:
@@ -153,6 +157,13 @@ class Run:
                 future.release()
         if failure:
             raise failure
+
+
+def _perform_here(stage: bytes, count: int, progress: Progress) -> None:
+    for index in range(count):
+        if isinstance(outcome := perform(stage, index), Exception):
+            raise outcome
+        progress.advance(computed=outcome, reused=not outcome)
 
 
 def fold_step(name: str, records: int, memory: float = 0, scratch: float = 0) -> Step:

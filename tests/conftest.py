@@ -1,0 +1,28 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, Phase, settings
+
+from bigseg.runtime.devices import gpu_problem
+
+settings.register_profile(
+    "quick",
+    max_examples=int(os.environ.get("BIGSEG_EXAMPLES", 40)),
+    derandomize=True,
+    phases=[Phase.explicit, Phase.generate],  # cases grow from a seed, which cannot be shrunk
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("quick")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and gpu_problem():
+        pytest.skip(f"no GPU: {gpu_problem()}")
+
+
+@pytest.fixture(autouse=True)
+def _private_folders(tmp_path, tmp_path_factory, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
