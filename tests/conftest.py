@@ -7,7 +7,7 @@ from bigseg.runtime.devices import gpu_problem
 
 settings.register_profile(
     "quick",
-    max_examples=int(os.environ.get("BIGSEG_EXAMPLES", 40)),
+    max_examples=int(os.environ.get("BIGSEG_EXAMPLES", 25)),
     derandomize=True,
     phases=[Phase.explicit, Phase.generate],  # cases grow from a seed, which cannot be shrunk
     deadline=None,

@@ -50,6 +50,7 @@ class Image:
     origin: Spacing = (0.0, 0.0, 0.0)  # the centre of the first voxel, in the voxel size's unit
     channel_names: tuple[str, ...] = ()
     provenance: dict[str, Any] | None = None  # what bigseg recorded, if it wrote the file
+    location: Folder | None = None  # what the user named, which may hold more than the source
     chosen: dict[str, range] = field(default_factory=dict)
 
     def stored_size(self, axis: str) -> int:
@@ -111,7 +112,7 @@ class Image:
 
     def summary(self) -> dict[str, Any]:
         """For an output's record. It leaves out the folder, which is nobody else's business."""
-        name = self.source.location.name if self.source.location else None
+        name = self.location.name if self.location else None
         return {"name": name, "part": {axis: [part.start, part.stop] for axis, part in self.chosen.items()}}
 
     def fingerprint(self) -> str:

@@ -1,6 +1,7 @@
 """Finds the reader for whatever the user passed as a volume."""
 
 import os
+from dataclasses import replace
 from importlib import import_module
 from typing import Any
 
@@ -53,4 +54,4 @@ def _open_path(path: str, selection: Selection) -> Image:
     if reader != "zarr_reader" and not location.is_local:
         raise BigsegError(f"Only Zarr is read from URLs; download {path} first.")
     with storage_errors(f"read {path}"):
-        return import_module(f"bigseg.io.{reader}").open_image(location, path, selection)
+        return replace(import_module(f"bigseg.io.{reader}").open_image(location, path, selection), location=location)

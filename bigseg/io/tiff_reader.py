@@ -30,6 +30,11 @@ def file_stamp(path: str) -> tuple[int, ...]:
 @lru_cache(maxsize=8)
 def _open(path: str, stamp: tuple[int, ...]) -> tifffile.TiffFile:
     tiff = tifffile.TiffFile(path)
+    kinds = {(series.kind, series.shape, series.dtype, len(series)) for series in tiff.series}
+    if len(tiff.series) > 1 and kinds == {("shaped", tiff.pages[0].shape, tiff.pages[0].dtype, 1)}:
+        # Planes that a script wrote one by one are a stack, not scenes.
+        tiff.close()
+        tiff = tifffile.TiffFile(path, is_shaped=False)
     tiff.filehandle.set_lock(True)
     return tiff
 

@@ -2,8 +2,9 @@
 
 import numpy as np
 
+from bigseg.geometry import Triple, flat_index
 from bigseg.kernels.arrays import Array, namespace
-from bigseg.kernels.faces import PaddedBlock, rank_among_neighbours
+from bigseg.kernels.faces import PaddedBlock, neighbour_steps, rank_among_neighbours
 from bigseg.kernels.jit import (
     Helper, Kernel, atomic_cas, atomic_min, lane, lanes, row_buffer, row_start, team, teams, thread, threads,
 )  # fmt: skip
@@ -41,11 +42,12 @@ def find_basins(block: PaddedBlock, crossings: Table, markers: Array) -> tuple[A
 def lowest_edges(block: PaddedBlock, crossings: Table, basins: Array, count: int) -> Table:
     """The lowest edge between each two of `count` basins. Basin 0, always an edge's `b`, is the halo."""
     keys, offsets = block.keys, block.offsets
-    xp, ahead = namespace(keys), offsets[len(offsets) // 2 :]
+    xp, wanted = namespace(keys), row_buffer(keys, keys.shape[2], np.uint32)
+    ahead = xp.asarray(_directions(block.connectivity, keys.shape))
 
     def fill(table: Array, slots: int) -> None:
         spread = slots // count
-        _offer_inner_edges(keys, basins, table, slots, spread, ahead, len(ahead), *interior(keys))
+        _offer_inner_edges(keys, basins, table, slots, spread, wanted, ahead, len(ahead), *interior(keys))
         _offer_crossings(keys, basins, table, slots, spread, crossings.inside, crossings.outside, len(crossings))
 
     a, b, weight = collect_pairs(xp, count * _SLOTS_PER_BASIN * (1 if block.connectivity == 6 else 2), VACANT, fill)
@@ -53,6 +55,12 @@ def lowest_edges(block: PaddedBlock, crossings: Table, basins: Array, count: int
     higher, rank = halves[:, 0].astype(np.int32), xp.zeros(len(a), np.uint8)
     _rank_edges(keys, basins, offsets, len(offsets), a, b, higher, rank, len(a))
     return Table(a=a, b=b, key=halves[:, 1].copy(), order=(higher.astype(np.int64) << RANK_BITS) + rank)
+
+
+def _directions(connectivity: int, shape: Triple) -> np.ndarray:
+    """For each neighbour that comes later in raster order: its offset, and two at right angles to it, or 0."""
+    steps, strides = neighbour_steps(connectivity)[connectivity // 2 :], flat_index(np.eye(3, dtype=int), shape)
+    return np.array([[step @ strides, *strides[step == 0], 0, 0][:3] for step in steps])
 
 
 @Kernel
@@ -112,21 +120,47 @@ def _offer(keys: Array, table: Array, slots: int, spread: int, voxel: int, other
     atomic_min(table, value_index(table, slots, pair, max(a, b) * spread + scatter(pair, spread)), weight)
 
 
+@Helper
+def _lowest_bit(bits: int) -> np.int64:
+    """Its position, for up to 16 bits."""
+    bit = bits & -bits
+    return np.int64((bit & 0xAAAA) != 0) + 2 * np.int64((bit & 0xCCCC) != 0) + 4 * np.int64((bit & 0xF0F0) != 0) + 8 * np.int64(bit > 255)
+
+
+@Helper
+def _undercuts(keys: Array, basins: Array, voxel: int, other: int, a: int, b: int, key: int) -> bool:
+    return (basins[voxel] == a) & (basins[other] == b) & (max(keys[voxel], keys[other]) < key)
+
+
 @Kernel
 def _offer_inner_edges(
-    keys: Array, basins: Array, table: Array, slots: int, spread: int, ahead: Array, neighbours: int,
+    keys: Array, basins: Array, table: Array, slots: int, spread: int, wanted: Array, ahead: Array, directions: int,
     rows: int, height: int, width: int, plane_stride: int, row_stride: int, first: int,
 ) -> None:  # fmt: skip
+    # Most edges have a lower one right beside them. Finding those has no branches, unlike a visit to the table.
+    own = team() * row_stride
     for row in range(team(), rows, teams()):
         at = first + row_start(row, height, plane_stride, row_stride)
+        for x in range(lane(), width, lanes()):
+            wanted[own + x] = np.uint32(0)
+        for n in range(directions):
+            offset, across, along, bit = ahead[3 * n], ahead[3 * n + 1], ahead[3 * n + 2], np.uint32(1 << n)
+            for x in range(lane(), width, lanes()):
+                v, w = at + x, at + x + offset
+                a, b, key = basins[v], basins[w], max(keys[v], keys[w])
+                needless = (a == b) | (min(a, b) == 0)
+                needless |= _undercuts(keys, basins, v - across, w - across, a, b, key)
+                needless |= _undercuts(keys, basins, v + across, w + across, a, b, key)
+                needless |= _undercuts(keys, basins, v - along, w - along, a, b, key)
+                needless |= _undercuts(keys, basins, v + along, w + along, a, b, key)
+                wanted[own + x] |= np.uint32(0) if needless else bit
         if has_room(table, slots):
-            for n in range(neighbours):
-                offset = ahead[n]
-                for voxel in range(at + lane(), at + width, lanes()):
-                    a, b = basins[voxel], basins[voxel + offset]
-                    if a != b:  # noqa: SIM102
-                        if min(a, b) != 0:
-                            _offer(keys, table, slots, spread, voxel, voxel + offset, a, b)
+            for x in range(lane(), width, lanes()):
+                bits = np.int64(wanted[own + x])
+                while bits:
+                    v, w = at + x, at + x + ahead[3 * _lowest_bit(bits)]
+                    _offer(keys, table, slots, spread, v, w, basins[v], basins[w])
+                    bits &= bits - 1
 
 
 @Kernel

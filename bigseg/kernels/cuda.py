@@ -1,8 +1,17 @@
 """The GPU's forms of the primitives in `jit.py`."""
 
+import warnings
+from typing import Any
+
+import cupy
 import numpy as np
 from cupyx import jit
 
+warnings.filterwarnings("ignore", "cupyx.jit.rawkernel is experimental")
+warnings.filterwarnings("ignore", "Decorator (Kernel|Helper) may not supported")
+
+rawkernel = jit.rawkernel
+sqrt = cupy.sqrt
 atomic_add = jit.atomic_add
 atomic_min = jit.atomic_min
 atomic_cas = jit.atomic_cas
@@ -26,3 +35,8 @@ def lane() -> np.int64:
 @jit.rawkernel(device=True)
 def lanes() -> np.int64:
     return np.int64(jit.blockDim.x)
+
+
+@jit.rawkernel(device=True)
+def wide(value: Any) -> Any:
+    return value * np.uint64(1)

@@ -39,23 +39,26 @@ class Helper:
     def _bound(self, target: str) -> FunctionType:
         """The function, with each helper that it calls replaced by its form for `target`."""
         code, names = self.function.__code__, dict(self.function.__globals__)
-        names |= {name: getattr(names[name], target) for name in code.co_names if isinstance(names.get(name), Helper)}
+        helpers = [name for name in code.co_names if isinstance(names.get(name), Helper) and name != code.co_name]
+        names |= {name: getattr(names[name], target) for name in helpers}
         return FunctionType(code, names)
 
     @cached_property
     def cpu(self) -> Any:
         import numba
 
+        from bigseg.kernels.cpu import NoAliasCompiler
+
         options = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
         if isinstance(self, Kernel):
-            return numba.jit(self._bound("cpu"), cache=True, **options)
-        return numba.jit(self._bound("cpu"), forceinline=True, no_cpython_wrapper=True, **options)
+            return numba.jit(self._bound("cpu"), cache=True, pipeline_class=NoAliasCompiler, **options)
+        return numba.jit(self._bound("cpu"), inline="always", **options)
 
     @cached_property
     def gpu(self) -> Any:
-        from cupyx import jit
+        from bigseg.kernels import cuda
 
-        return jit.rawkernel(device=not isinstance(self, Kernel))(self._bound("gpu"))
+        return cuda.rawkernel(device=not isinstance(self, Kernel))(self._bound("gpu"))
 
 
 class Primitive(Helper):
@@ -69,7 +72,7 @@ class Primitive(Helper):
 
 
 class Kernel(Helper):
-    """Runs where its first argument lies. Arrays must be contiguous; Python integers become int64."""
+    """Runs where its first argument lies. Arrays must be contiguous and must not overlap; integers become int64."""
 
     def __call__(self, *arguments: Any) -> None:
         if on_gpu(arguments[0]):
@@ -93,7 +96,7 @@ def _entry_point(kernel: Kernel, signature: tuple[np.dtype | type, ...]) -> Call
     with _compiling:
         from numba import from_dtype
 
-        from bigseg.kernels.pointer import pointer_to
+        from bigseg.kernels.cpu import pointer_to
 
         return kernel.cpu.compile(tuple(pointer_to(t) if isinstance(t, np.dtype) else from_dtype(np.dtype(t)) for t in signature))
 
@@ -153,6 +156,17 @@ def atomic_cas(array: Array, index: int, expected: Any, value: Any) -> Any:
     if old == expected:
         array[index] = value
     return old
+
+
+@Primitive
+def wide(value: Any) -> Any:
+    """An unsigned integer whose products have 64 bits, as all of Numba's do. A float stays as it is."""
+    return value
+
+
+@Primitive
+def sqrt(value: Any) -> Any:
+    return np.sqrt(value)
 
 
 @Helper

@@ -63,7 +63,7 @@ class KeyMaker:
 
     def __call__(self, image: Array) -> Array:
         """The keys of `image` less its halo."""
-        return _with_ties(self._smooth(image))
+        return _with_ties(self._smooth(image), image.shape[2] - 2 * self.halo[2])
 
     def _smooth(self, image: Array) -> Array:
         bits = 8 * image.dtype.itemsize
@@ -82,12 +82,12 @@ class KeyMaker:
         return result
 
 
-def _with_ties(levels: Array) -> Array:
+def _with_ties(levels: Array, width: int) -> Array:
     wider = smooth_integers(levels, 0, _WIDER, 6 - _WIDER_EXTRA_BITS, np.uint32)
     for axis in (1, 2):
         wider = smooth_integers(wider, axis, _WIDER, 6, np.uint32)
-    keys = namespace(levels).empty_like(wider)
-    depth, height, width = keys.shape
+    depth, height, _ = wider.shape
+    keys = namespace(levels).empty((depth, height, width), np.uint32)
     plane_stride, row_stride = levels.shape[1] * levels.shape[2], levels.shape[2]
     excess = namespace(levels).empty(keys.shape, np.float32)
     _compare_with_surroundings(levels, wider, keys, excess, depth * height, height, width, plane_stride, row_stride)
@@ -112,7 +112,7 @@ def _compare_with_surroundings(
         for x in range(lane(), width, lanes()):
             level = np.int64(levels[at + x])
             keys[row * width + x] = np.uint32(level << TIE_BITS)
-            difference = np.int64(wider[row * width + x]) - (level << _WIDER_EXTRA_BITS)
+            difference = np.int64(wider[row * row_stride + x]) - (level << _WIDER_EXTRA_BITS)
             excess[row * width + x] = np.float32(np.int32(difference))
 
 

@@ -1,12 +1,19 @@
-"""Separable, symmetric smoothing. Each pass trims the array by its radius, so callers supply the halo."""
+"""Separable, symmetric smoothing. Each pass trims the array by its radius, so callers supply the halo.
+
+A pass along X runs over the rows as if they were one, since short loops vectorise badly. It leaves the width as it
+is, with the valid voxels at the left; the caller cuts off the rest.
+"""
 
 from collections.abc import Sequence
+from math import prod
 from typing import Any
 
 import numpy as np
 
 from bigseg.kernels.arrays import Array, namespace
-from bigseg.kernels.jit import Helper, Kernel, lane, lanes, row_buffer, row_start, team, teams
+from bigseg.kernels.jit import Helper, Kernel, lane, lanes, row_buffer, team, teams, wide
+
+_SEGMENT = 1024  # voxels whose sums stay in the nearest cache
 
 
 def gaussian_weights(sigma: float, truncate: float = 4.0) -> np.ndarray:
@@ -25,80 +32,85 @@ def whole_weights(weights: np.ndarray, bits: int) -> np.ndarray:
 
 def smooth_floats(image: Array, weights: Sequence[np.ndarray]) -> Array:
     """Smooths along Z, Y and X, in float32 unless the image's type needs more."""
-    precision = np.result_type(image.dtype, np.float32)
+    width = image.shape[2] - 2 * (len(weights[2]) - 1)
+    image = image.astype(np.result_type(image.dtype, np.float32), copy=False)
     for axis, side in enumerate(weights):
-        if len(side) > 1 or image.dtype != precision:
-            result, layout = _prepare(image, axis, side, precision)
-            _smooth_floats(image, result, namespace(image).asarray(side, precision), *layout)
+        if len(side) > 1:
+            result, layout = _prepare(image, axis, side, image.dtype)
+            _smooth_floats(image, result, namespace(image).asarray(side, image.dtype), *layout)
             image = result
-    return image
+    return image[:, :, :width]
 
 
 def rounded_to(dtype: np.dtype, values: Array) -> Array:
-    """`values` are floats, and are overwritten."""
-    if dtype.kind == "f":
-        return values.astype(dtype, copy=False)
-    xp, limits = namespace(values), np.iinfo(dtype)
-    highest = limits.max if dtype.itemsize < 8 else np.nextafter(float(limits.max), 0)
-    return xp.rint(xp.clip(values, limits.min, highest, out=values), out=values).astype(dtype)
+    """`values` are means of that type's values, and are overwritten."""
+    xp = namespace(values)
+    if dtype.kind != "f":
+        xp.rint(values, out=values)
+        if dtype.itemsize == 8:  # its largest value is no float
+            xp.minimum(values, np.nextafter(float(np.iinfo(dtype).max), 0), out=values)
+    return xp.ascontiguousarray(values, dtype)
 
 
 def smooth_integers(image: Array, axis: int, weights: np.ndarray, shift: int, sum_type: Any) -> Array:
     """The weighted sums along `axis`, divided by 2**shift and rounded. The CPU and the GPU agree bit for bit."""
     result, layout = _prepare(image, axis, weights, np.uint32)
-    sums = row_buffer(image, result.shape[2], sum_type)
+    sums = row_buffer(image, _SEGMENT, sum_type)
     _smooth_integers(image, result, sums, namespace(image).asarray(weights), shift, *layout)
     return result
 
 
 def _prepare(image: Array, axis: int, weights: np.ndarray, dtype: Any) -> tuple[Array, tuple[int, ...]]:
-    radius = len(weights) - 1
-    shape = list(image.shape)
-    shape[axis] -= 2 * radius
-    strides = (image.shape[1] * image.shape[2], image.shape[2], 1)
-    layout = (radius, strides[axis], shape[0] * shape[1], shape[1], shape[2], strides[0], strides[1])
-    return namespace(image).empty(shape, dtype), layout
+    """The result, and: the radius, the step between taps, how many stretches, their stride and their length."""
+    radius, step = len(weights) - 1, prod(image.shape[axis + 1 :])
+    shape = [size - 2 * radius * (each == axis < 2) for each, size in enumerate(image.shape)]
+    result, stretches = namespace(image).empty(shape, dtype), shape[0] if axis == 1 else 1
+    length = image.size // stretches - 2 * radius * step
+    result.reshape(-1)[stretches * length :] = 0
+    return result, (radius, step, stretches, image.size // stretches, length)
 
 
 @Helper
-def _sum_row(image: Array, at: int, sums: Array, to: int, weights: Array, radius: int, step: int, width: int) -> None:
+def _sum_taps(image: Array, at: int, sums: Array, to: int, weights: Array, radius: int, step: int, count: int) -> None:
     # Two taps a side in each sweep halve the traffic to `sums`.
-    centre = weights[0]
+    centre = wide(weights[0])
     first = 1 + radius % 2
     if first == 1:
-        for x in range(lane(), width, lanes()):
+        for x in range(lane(), count, lanes()):
             sums[to + x] = centre * image[at + x]
     else:
-        near = weights[1]
-        for x in range(lane(), width, lanes()):
+        near = wide(weights[1])
+        for x in range(lane(), count, lanes()):
             sums[to + x] = centre * image[at + x] + near * image[at + x - step] + near * image[at + x + step]
     for tap in range(first, radius, 2):
-        near, far = weights[tap], weights[tap + 1]
+        near, far = wide(weights[tap]), wide(weights[tap + 1])
         left, right = at - tap * step, at + tap * step
-        for x in range(lane(), width, lanes()):
+        for x in range(lane(), count, lanes()):
             inner = near * image[left + x] + near * image[right + x]
-            sums[to + x] += inner + far * image[left - step + x] + far * image[right + step + x]
+            sums[to + x] += inner + (far * image[left - step + x] + far * image[right + step + x])
 
 
 @Kernel
 def _smooth_floats(
-    image: Array, result: Array, weights: Array,
-    radius: int, step: int, rows: int, height: int, width: int, plane_stride: int, row_stride: int,
-) -> None:  # fmt: skip
-    for row in range(team(), rows, teams()):
-        at = row_start(row, height, plane_stride, row_stride) + radius * step
-        _sum_row(image, at, result, row * width, weights, radius, step, width)
+    image: Array, result: Array, weights: Array, radius: int, step: int, stretches: int, stride: int, length: int
+) -> None:
+    per_stretch = (length + _SEGMENT - 1) // _SEGMENT
+    for segment in range(team(), stretches * per_stretch, teams()):
+        stretch, start = segment // per_stretch, segment % per_stretch * _SEGMENT
+        at, count = stretch * stride + start + radius * step, min(length - start, np.int64(_SEGMENT))
+        _sum_taps(image, at, result, stretch * length + start, weights, radius, step, count)
 
 
 @Kernel
 def _smooth_integers(
     image: Array, result: Array, sums: Array, weights: Array, shift: int,
-    radius: int, step: int, rows: int, height: int, width: int, plane_stride: int, row_stride: int,
+    radius: int, step: int, stretches: int, stride: int, length: int,
 ) -> None:  # fmt: skip
-    own = team() * width
-    half = np.uint64((1 << shift) >> 1)
-    for row in range(team(), rows, teams()):
-        at = row_start(row, height, plane_stride, row_stride) + radius * step
-        _sum_row(image, at, sums, own, weights, radius, step, width)
-        for x in range(lane(), width, lanes()):
-            result[row * width + x] = np.uint32((np.uint64(sums[own + x]) + half) >> np.uint64(shift))
+    own, per_stretch = team() * _SEGMENT, (length + _SEGMENT - 1) // _SEGMENT
+    half, bits = np.uint64((1 << shift) >> 1), np.uint64(shift & 31)
+    for segment in range(team(), stretches * per_stretch, teams()):
+        stretch, start = segment // per_stretch, segment % per_stretch * _SEGMENT
+        at, count = stretch * stride + start + radius * step, min(length - start, np.int64(_SEGMENT))
+        _sum_taps(image, at, sums, own, weights, radius, step, count)
+        for x in range(lane(), count, lanes()):
+            result[stretch * length + start + x] = np.uint32((np.uint64(sums[own + x]) + half) >> bits)

@@ -6,7 +6,7 @@ import numpy as np
 
 from bigseg.geometry import Box, Triple, flat_index
 from bigseg.kernels.arrays import Array, namespace
-from bigseg.kernels.jit import Helper, Kernel, lane, lanes, team, teams, thread, threads
+from bigseg.kernels.jit import Helper, Kernel, lane, lanes, sqrt, team, teams, thread, threads
 from bigseg.kernels.noise import bell, row_key
 
 UNITS = 1024  # of length, per cell diameter
@@ -55,10 +55,13 @@ class Patch:
 
 
 def photograph(light: Array, box: Box, shape: Triple, fading: np.ndarray, gain: float, key: int) -> Array:
-    """8-bit voxels with shot noise of variance `gain` × signal. `fading` is each plane's share of the light."""
+    """8-bit voxels with shot noise of variance `gain` × signal. `fading` is each plane's share of the light.
+
+    `light` may be wider than the box.
+    """
     xp = namespace(light)
     result, dimming = xp.empty(box.shape, np.uint8), xp.asarray(fading / GREY, np.float32)
-    _photograph(light, result, dimming, np.float32(gain), key, *box.shape, *box.start, shape[1])
+    _photograph(light, result, dimming, np.float32(gain), key, *box.shape, light.shape[2], *box.start, shape[1])
     return result
 
 
@@ -121,14 +124,14 @@ def _stain(
 @Kernel
 def _photograph(
     light: Array, result: Array, dimming: Array, gain: float, key: int,
-    depth: int, height: int, width: int, z0: int, y0: int, x0: int, full_height: int,
+    depth: int, height: int, width: int, row_stride: int, z0: int, y0: int, x0: int, full_height: int,
 ) -> None:  # fmt: skip
     for row in range(team(), depth * height, teams()):
         z = row // height
         share, own_key = dimming[z], row_key(key, (z0 + z) * full_height + y0 + row - z * height)
         for x in range(lane(), width, lanes()):
-            signal = np.float32(np.int32(light[row * width + x])) * share
-            noise = np.sqrt(gain * signal) * bell(own_key, x0 + x)
+            signal = np.float32(np.int32(light[row * row_stride + x])) * share
+            noise = sqrt(gain * signal) * bell(own_key, x0 + x)
             # Added as integers: the GPU would fuse a float sum with its product, and round otherwise.
             value = np.int32((np.int32(signal * np.float32(256)) + np.int32(noise * np.float32(256)) + 128) >> 8)
             result[row * width + x] = np.uint8(min(max(value, np.int32(0)), np.int32(255)))

@@ -1,8 +1,8 @@
 """Tells the medium around a tissue from its cells, among the regions of a flood.
 
-A piece of medium touches the border of the volume, or of the mask, and is darker than the cells. It is also either
-far larger than they are, in volume or in its area on the border, or has a floor clearly below theirs. A region that looks like a cell in
-all these ways stays one, so a crop without medium loses nothing.
+A region that holds most of the border, and so surrounds others, is medium. So is one on the border that is darker than
+the cells, and either far larger than they are, in volume or in its area on the border, or has a floor clearly below
+theirs. A region that looks like a cell in all these ways stays one. A mask's edge counts as border.
 """
 
 from dataclasses import dataclass, replace
@@ -21,6 +21,7 @@ from bigseg.runtime.run import Run, fold_step
 _SAMPLE = 4096  # regions
 _TIMES_LARGER = 4  # than a large cell
 _DARKER = 0.65  # of a typical cell's brightness
+_SURROUNDING = 0.8  # of the border
 _CLEAR_GAP = 0.12  # between the floors of medium and cells, as a share of that brightness
 
 
@@ -33,12 +34,13 @@ class Background:
     brightest_vast: float = np.inf
     highest_floor: float = -np.inf
     brightest_piece: float = -np.inf
+    surrounding_border: float = np.inf
 
     def spares(self, regions: Table) -> np.ndarray:
         voxels, border, mean, floor = _measures(regions)
         is_vast = ((voxels >= self.least_voxels) | (border >= self.least_border)) & (mean < self.brightest_vast)
         is_deep = (floor < self.highest_floor) & (mean < self.brightest_piece)
-        return ~((border > 0) & (is_vast | is_deep))
+        return ~((border > 0) & (is_vast | is_deep | (border >= self.surrounding_border)))
 
 
 def find_background(run: Run, regions: Objects) -> Background:
@@ -53,7 +55,7 @@ def background_cost(tiling: Tiling) -> list[Step]:
 
 def judge(sample: Table, dimensions: int) -> Background:
     if len(sample) < 2:
-        return Background(least_voxels=0)
+        return Background(surrounding_border=0)
     voxels, border, mean, floor = _measures(sample)
     # By surface, so that specks count little; and capped, so that the medium cannot outvote the cells.
     weight = voxels ** (2 / 3)
@@ -67,9 +69,11 @@ def judge(sample: Table, dimensions: int) -> Background:
     large, contrast = quantile(voxels, 0.9, cells), quantile(mean, 0.5, cells) - darkest
     section = max(quantile(border, 0.9, cells), large ** (1 - 1 / max(dimensions, 1)))
     vast = Background(_TIMES_LARGER * large, _TIMES_LARGER * section, darkest + _DARKER * contrast)
+    if (enclosed := border == 0).any():
+        vast = replace(vast, surrounding_border=_SURROUNDING * border.sum())
 
     is_spared = vast.spares(sample)
-    cells, enclosed = cells & is_spared, border == 0
+    cells &= is_spared
     if enclosed.sum() >= 5:
         cells = enclosed
     elif is_spared.all() or not cells.any():

@@ -29,7 +29,8 @@ class Output:
 
     def require_apart_from(self, inputs: Iterable[Image]) -> None:
         for image in inputs:
-            if (source := image.source.location) and (self.place.contains(source) or source.contains(self.place)):
+            places = filter(None, (image.location, image.source.location))
+            if any(self.place.contains(place) or place.contains(self.place) for place in places):
                 raise BigsegError(f"The output {self.name} would change the input {image.name}. Choose another name.")
 
     def provenance(self) -> dict[str, Any] | None:

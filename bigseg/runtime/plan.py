@@ -12,7 +12,7 @@ from bigseg.runtime.cluster import Resources
 
 WORKER_OVERHEAD = 450 * 10**6  # an idle worker, with its libraries loaded and kernels compiled
 LARGEST_BLOCK = 2**30  # with its halo; kernels index a block in 32 bits
-_CPU_BLOCK = 2**22  # Larger blocks are slower, as they outgrow the cache.
+_CPU_BLOCK = 2**21  # Larger blocks are slower, as they outgrow the cache.
 _GPU_BLOCK = 2**26
 _SMALLEST_CHOSEN_BLOCK = 2**15
 _USABLE_MEMORY = 0.9

@@ -1,17 +1,21 @@
-"""A Numba type for an array passed as its address.
-
-Indexing a pointer skips the test for a negative index, which would stop the CPU's loops from vectorising.
-"""
+"""How Numba must see a kernel's arrays to vectorise its loops: as pointers, which overlap no other."""
 
 from typing import Any
 
 import numpy as np
 from numba import from_dtype, types
+from numba.core.compiler import Compiler
 from numba.extending import NativeValue, models, register_model, unbox
 
 
+class NoAliasCompiler(Compiler):
+    def define_pipelines(self) -> Any:
+        self.state.flags.noalias = True
+        return super().define_pipelines()
+
+
 class Pointer(types.CPointer):
-    pass
+    """An array passed as its address. Indexing it skips the test for a negative index."""
 
 
 def pointer_to(dtype: np.dtype) -> Pointer:

@@ -1,0 +1,21 @@
+import pytest
+
+import bigseg
+from support import snapshot
+
+METHOD = bigseg.Mars(h=4, sigma=0.5)
+
+
+@pytest.fixture(scope="session")
+def tissue(tmp_path_factory):
+    """An image of 32 tiles, the arguments that segment it, and the files of an undisturbed run."""
+    folder = tmp_path_factory.mktemp("tissue")
+    bigseg.simulate(bigseg.Tissue(shape=(136, 390, 390)), folder)
+    bigseg.segment(folder / "image.zarr", METHOD, folder / "cells.zarr", device="cpu")
+
+    class Tissue:
+        image, truth, cells = (folder / f"{name}.zarr" for name in ("image", "truth", "cells"))
+        method, files = METHOD, snapshot(cells)
+        arguments = ("segment", "mars", image, "out.zarr", "--h", 4, "--sigma", 0.5, "--device", "cpu")
+
+    return Tissue

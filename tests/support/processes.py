@@ -1,0 +1,69 @@
+import os
+import signal
+import subprocess
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from support import COMMAND
+
+
+def wait_until(condition, seconds=120, interval=0.002):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(interval)
+    return result
+
+
+class Background:
+    """A bigseg command in a process group of its own, which ends with the `with` block."""
+
+    def __init__(self, *arguments, prefix=(), **options):
+        self.log = Path(f"run-{time.monotonic_ns()}.log").absolute()
+        with self.log.open("w") as log:
+            command = [*prefix, *COMMAND, *map(str, arguments)]
+            self.process = subprocess.Popen(command, stderr=log, start_new_session=True, **options)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.signal(signal.SIGKILL)
+        self.process.wait()
+
+    def signal(self, number):
+        with suppress(ProcessLookupError):
+            os.killpg(self.process.pid, number)
+
+    def wait_for(self, condition):
+        def met():
+            result = condition()
+            assert result or self.process.poll() is None, self.log.read_text()
+            return result
+
+        return wait_until(met)
+
+    def family(self):
+        driver = psutil.Process(self.process.pid)
+        return [driver, *driver.children(recursive=True)]
+
+    def workers(self):
+        found = []
+        for process in self.family():
+            with suppress(psutil.Error):
+                found += [process] * ("spawn_main" in " ".join(process.cmdline()))
+        return found
+
+    def finish(self):
+        assert self.process.wait(400) == 0, self.log.read_text()
+        return self.log.read_text()
+
+
+def records(stage="*", folder="out.zarr.bigseg/*/scratch"):
+    """The files that finished tasks of a stage have left."""
+    with suppress(FileNotFoundError):
+        return [path for path in Path().glob(f"{folder}/*[0-9]-{stage}/0/*") if path.name.isdecimal()]
+    return []

@@ -1,0 +1,49 @@
+"""Calls that between them run every kernel, in every type of image. Each returns arrays."""
+
+import numpy as np
+
+import bigseg
+from support import foam, shards_of
+
+IMAGE = foam((14, 30, 140), sigma=1.2)
+TYPES = {"uint8": IMAGE, "uint16": IMAGE * np.uint16(200), "int16": IMAGE - np.int16(100), "float32": IMAGE / np.float32(7)}
+
+
+def _segment(image, method, device, **options):
+    with shards_of(2**14):
+        return [bigseg.segment(image, method, block=(8, 16, 40), device=device, threads=1, **options).values]
+
+
+def _pyramid(image, device):
+    bigseg.convert(image, "pyramid.zarr", overwrite=True, device=device)
+    return [bigseg.open("pyramid.zarr", dataset="1").values]
+
+
+def _scores(device):
+    results = [bigseg.evaluate(IMAGE // 9, other, device=device) for other in (IMAGE // 31, IMAGE.astype("u8") << 40)]
+    return [np.array([scores.vji, scores.vi_merge, scores.predicted_objects]) for scores in results]
+
+
+WORKLOAD = {
+    "seeds": lambda device: _segment(IMAGE, bigseg.Mars(h=9, sigma=0, connectivity=26, min_size=200), device),
+    "mask": lambda device: _segment(IMAGE, bigseg.Mars(h=9, sigma=0), device, mask=IMAGE[::2, ::2, ::2] < 150),
+    "components": lambda device: _segment(IMAGE, bigseg.Threshold(level=150, connectivity=26), device),
+    "scores": _scores,
+    "tissue": lambda device: [a.values for a in bigseg.simulate(bigseg.Tissue(shape=(24, 60, 70)), device=device)],
+}
+for name, image in TYPES.items():
+    WORKLOAD |= {
+        f"mars {name}": lambda device, image=image: _segment(image, bigseg.Mars(h=3, sigma=0.8), device),
+        f"otsu {name}": lambda device, image=image: _segment(image, bigseg.Threshold(), device),
+        f"median {name}": lambda device, image=image: [bigseg.filter(image, bigseg.Median(), device=device).values],
+        f"gaussian {name}": lambda device, image=image: [bigseg.filter(image, bigseg.Gaussian(), device=device).values],
+        f"pyramid {name}": lambda device, image=image: _pyramid(image, device),
+    }
+
+
+def assert_same_results(name, results, expected):
+    for result, wanted in zip(results, expected, strict=True):
+        if name.startswith("gaussian"):  # The GPU fuses a float's multiply and add.
+            np.testing.assert_allclose(result, wanted, rtol=1e-5, atol=0 if wanted.dtype.kind == "f" else 1)
+        else:
+            np.testing.assert_array_equal(result, wanted)
