@@ -16,7 +16,9 @@ class Options(BaseModel):
         try:
             super().__init__(**values)
         except ValidationError as error:
-            raise BigsegError(self._explain(error.errors()[0], values)) from None
+            raise BigsegError(
+                self._explain(min(error.errors(), key=lambda e: e["type"] == "missing"), values)
+            ) from None
 
     @classmethod
     def _explain(cls, problem: Any, values: dict[str, Any]) -> str:

@@ -58,7 +58,10 @@ def evaluate(truth: Any, prediction: Any, *, mask: Any = None, client: Any = Non
 
 def _open_pair(truth: Any, prediction: Any, selection: Selection) -> list[Image]:
     uncut = selection.model_copy(update={"roi": None, "time": None})
-    a, b = open_image(truth, uncut, "the truth").single_channel(), open_image(prediction, uncut, "the prediction").single_channel()
+    a, b = (
+        open_image(truth, uncut, "the truth").single_channel(),
+        open_image(prediction, uncut, "the prediction").single_channel(),
+    )
     # One side may already be the chosen time point or region, as after `segment` with the same options.
     cut = Selection(roi=selection.roi, time=selection.time)
     sides = [_cut_unless_done(image, other, cut) for image, other in ((a, b), (b, a))]

@@ -57,7 +57,9 @@ def convert(
     """
     selection, execution = split_options(options, Selection, Execution)
     source = open_image(image, selection)
-    is_labels = labels or (source.provenance or {}).get("labels", source.dtype.kind in "iu" and source.dtype.itemsize >= 4)
+    is_labels = labels or (source.provenance or {}).get(
+        "labels", source.dtype.kind in "iu" and source.dtype.itemsize >= 4
+    )
 
     def frames(run: Run) -> list[Volume]:
         return list(map(staged(run, source).volume, source.frames))

@@ -34,7 +34,9 @@ class MaskInput:
         mask = open_image(data, Selection(), "the mask").single_channel()
         if mask.size_of("t") > 1:
             if mask.size_of("t") != whole.size_of("t"):
-                raise BigsegError(f"{mask.name} has {mask.size_of('t')} time points, and {whole.name} {whole.size_of('t')}.")
+                raise BigsegError(
+                    f"{mask.name} has {mask.size_of('t')} time points, and {whole.name} {whole.size_of('t')}."
+                )
             mask = Selection(time=selection.time).apply(mask)
         return MaskInput(mask, whole.volume_shape, selection.region(whole))
 

@@ -50,7 +50,17 @@ class Product:
         if output and output.is_tiff:
             tiff_type(self.dtype)
         cost = partial(self._cost, output)
-        return Job(self.operation, self.parameters, self.inputs, triple(shape[-3:]), prod(shape[:-3]), cost, execution, client, output)
+        return Job(
+            self.operation,
+            self.parameters,
+            self.inputs,
+            triple(shape[-3:]),
+            prod(shape[:-3]),
+            cost,
+            execution,
+            client,
+            output,
+        )
 
     def make(self, out: Path | None, overwrite: bool, execution: Execution, client: Any) -> Image | Plan:
         job = self.job(out, overwrite, execution, client)

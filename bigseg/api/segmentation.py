@@ -69,5 +69,7 @@ def segment(
         return results
 
     inputs, description = [source, *([inside.image] if inside else [])], Description.like(source, is_labels=True)
-    product = Product(f"segment {method.name}", method.model_dump(), inputs, description, np.dtype(np.uint32), cost, frames)
+    product = Product(
+        f"segment {method.name}", method.model_dump(), inputs, description, np.dtype(np.uint32), cost, frames
+    )
     return product.make(out, overwrite, execution, client)

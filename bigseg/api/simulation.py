@@ -32,7 +32,11 @@ def simulate(
     is_half_done = bool(first and second and first.holds(jobs[0].identify()) and not second.place.exists())
     if second and not second.was_interrupted():
         second.require_replaceable()
-    image = open_whole(places[0], Selection()) if is_half_done else products[0].make(places[0], overwrite, execution, client)
+    image = (
+        open_whole(places[0], Selection())
+        if is_half_done
+        else products[0].make(places[0], overwrite, execution, client)
+    )
     truth = products[1].make(places[1], overwrite, execution, client)
     assert isinstance(image, Image) and isinstance(truth, Image)
     return image, truth
@@ -47,4 +51,6 @@ def _product(simulation: Simulation, part: str) -> Product:
     description = Description("zyx", simulation.shape, simulation.voxel_size, is_labels=part == "truth")
     dtype: np.dtype = make(simulation.shape, "cpu").dtype
     operation = f"simulate {simulation.name} {part}"
-    return Product(operation, simulation.model_dump(), [], description, dtype, cost, lambda run: [make(run.block, run.device)])
+    return Product(
+        operation, simulation.model_dump(), [], description, dtype, cost, lambda run: [make(run.block, run.device)]
+    )

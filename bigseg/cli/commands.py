@@ -19,7 +19,9 @@ from bigseg.simulations.tissue import Tissue
 Input = Annotated[str, typer.Argument(metavar="INPUT", help="A file, a Zarr folder or a Zarr URL.")]
 Output = Annotated[str, typer.Argument(metavar="OUTPUT", help="A name that ends in .zarr or .tif.")]
 Directory = Annotated[str, typer.Argument(metavar="DIR")]
-Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace a result of bigseg's, once the new one is whole.")]
+Overwrite = Annotated[
+    bool, typer.Option("--overwrite", help="Replace a result of bigseg's, once the new one is whole.")
+]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 Mask = Annotated[str | None, typer.Option(help="A volume over the same space, at any resolution; 0 is left out.")]
 
@@ -59,7 +61,9 @@ def _group(name: str, text: str) -> typer.Typer:
 
 @app.command()
 @with_options(Execution, without=("dry_run",))
-def demo(folder: Directory = "bigseg-demo", overwrite: Overwrite = False, as_json: Json = False, **options: Any) -> None:
+def demo(
+    folder: Directory = "bigseg-demo", overwrite: Overwrite = False, as_json: Json = False, **options: Any
+) -> None:
     """Simulate a small organ, segment it and score the result."""
     _show(bigseg.demo(folder, overwrite=overwrite, **options), as_json)
 
@@ -87,7 +91,9 @@ def info(image: Input, as_json: Json = False, **options: Any) -> None:
 def convert(
     image: Input,
     output: Output,
-    labels: Annotated[bool, typer.Option("--labels", help="The values are ids: do not average them in the pyramid.")] = False,
+    labels: Annotated[
+        bool, typer.Option("--labels", help="The values are ids: do not average them in the pyramid.")
+    ] = False,
     overwrite: Overwrite = False,
     as_json: Json = False,
     **options: Any,
@@ -113,7 +119,12 @@ def _add_method(group: typer.Typer, kind: type[Method]) -> None:
     @group.command(kind.name, help=kind.__doc__)
     @with_options(kind, Selection, Execution)
     def segment(
-        image: Input, output: Output, mask: Mask = None, overwrite: Overwrite = False, as_json: Json = False, **options: Any
+        image: Input,
+        output: Output,
+        mask: Mask = None,
+        overwrite: Overwrite = False,
+        as_json: Json = False,
+        **options: Any,
     ) -> None:
         method = take(kind, options)
         _show(unwrap(bigseg.segment)(image, method, output, mask=mask, overwrite=overwrite, **options), as_json)
@@ -122,7 +133,9 @@ def _add_method(group: typer.Typer, kind: type[Method]) -> None:
 def _add_filter(group: typer.Typer, kind: type[Filter]) -> None:
     @group.command(kind.name, help=kind.__doc__)
     @with_options(kind, Selection, Execution)
-    def filter(image: Input, output: Output, overwrite: Overwrite = False, as_json: Json = False, **options: Any) -> None:
+    def filter(
+        image: Input, output: Output, overwrite: Overwrite = False, as_json: Json = False, **options: Any
+    ) -> None:
         method = take(kind, options)
         _show(unwrap(bigseg.filter)(image, method, output, overwrite=overwrite, **options), as_json)
 

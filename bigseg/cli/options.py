@@ -14,7 +14,9 @@ from bigseg.runtime.execution import Execution
 _PANELS: dict[type[Options], str] = {Selection: "What to read", Execution: "How to run"}
 
 
-def with_options(*kinds: type[Options], without: tuple[str, ...] = ()) -> Callable[[Callable[..., None]], Callable[..., None]]:
+def with_options(
+    *kinds: type[Options], without: tuple[str, ...] = ()
+) -> Callable[[Callable[..., None]], Callable[..., None]]:
     """The command gets, in `**options`, those that were given. Their classes parse and check the text."""
 
     def decorate(command: Callable[..., None]) -> Callable[..., None]:
@@ -28,7 +30,9 @@ def with_options(*kinds: type[Options], without: tuple[str, ...] = ()) -> Callab
         names = {each.name for each in added}
 
         def call(**values: Any) -> None:
-            command(**{name: value for name, value in values.items() if name not in names or value not in (None, False)})
+            command(
+                **{name: value for name, value in values.items() if name not in names or value not in (None, False)}
+            )
 
         parameters = [each.replace(kind=each.KEYWORD_ONLY) for each in own] + added
         vars(call).update(__signature__=inspect.Signature(parameters))

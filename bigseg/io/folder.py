@@ -23,7 +23,7 @@ def tensorstore_context() -> Any:
 
 def reason(error: Exception) -> str:
     """A tensorstore error, without the lengthy details that it appends."""
-    return re.sub(r"^[A-Z_]+: ", "", re.split(r" \[(?:source locations|tensorstore_spec|os_error)", str(error))[0])
+    return re.sub(r"^[A-Z_]+: ", "", re.split(r" \[[\w -]+='", str(error))[0])
 
 
 @contextmanager
@@ -55,7 +55,9 @@ class Folder:
         text = os.fspath(location).removeprefix("file://")
         if text.startswith(_S3):
             endpoint = os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
-            return Folder(text.rstrip("/"), endpoint, os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION"))
+            return Folder(
+                text.rstrip("/"), endpoint, os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION")
+            )
         if "://" in text:
             if not text.startswith(("http://", "https://", "gs://")):
                 raise BigsegError(f"Cannot open {text}: URLs must start with s3://, gs://, http:// or https://.")
@@ -95,8 +97,12 @@ class Folder:
         if not self.path.startswith(_S3):
             return f"{self.path}/"
         bucket, _, path = f"{self.path}/".removeprefix(_S3).partition("/")
-        settings = {"endpoint": self.endpoint, "aws_region": self.region}
-        return {"driver": "s3", "bucket": bucket, "path": path} | {k: v for k, v in settings.items() if v}
+        # Where the environment has keys, tensorstore need not complain of each other place that lacks them.
+        credentials = "AWS_ACCESS_KEY_ID" in os.environ and {"type": "environment"}
+        settings = {"endpoint": self.endpoint, "aws_region": self.region, "aws_credentials": credentials}
+        return {"driver": "s3", "bucket": bucket, "path": path, "use_conditional_write": True} | {
+            k: v for k, v in settings.items() if v
+        }
 
     def read(self, name: str, part: slice | None = None) -> bytes | None:
         return self.read_versioned(name, part)[0]

@@ -48,7 +48,9 @@ class TiffArray(Source):
         self.shape, self.dtype = series.shape, np.dtype(self.tiff.byteorder + series.dtype.char)
         self.offset = None if series.is_multifile else series.dataoffset
         self.whole_planes = self.offset is None
-        self.page_rank = next(n for n in range(len(self.shape) + 1) if prod(self.shape[::-1][:n]) >= series.keyframe.size)
+        self.page_rank = next(
+            n for n in range(len(self.shape) + 1) if prod(self.shape[::-1][:n]) >= series.keyframe.size
+        )
 
     @property
     def tiff(self) -> tifffile.TiffFile:
@@ -117,7 +119,9 @@ def open_image(location: Folder, name: str, selection: Selection) -> Image:
         if _end_of_data(source, series) > tiff.filehandle.size:
             raise ValueError(f"it ends after {tiff.filehandle.size} bytes, before its voxels do")
         pixels = _ome_pixels(tiff, scene)
-        channels = tuple(channel.get("Name", "") for channel in pixels.findall("{*}Channel")) if pixels is not None else ()
+        channels = (
+            tuple(channel.get("Name", "") for channel in pixels.findall("{*}Channel")) if pixels is not None else ()
+        )
         return Image(
             source,
             name,
@@ -147,7 +151,9 @@ def _ome_pixels(tiff: tifffile.TiffFile, scene: int) -> ElementTree.Element | No
 
 def _voxel_size(tiff: tifffile.TiffFile, page: Any, pixels: ElementTree.Element | None) -> KnownSizes:
     if pixels is not None:
-        z, y, x = (voxel_length(pixels.get(f"PhysicalSize{a}"), pixels.get(f"PhysicalSize{a}Unit", "µm")) for a in "ZYX")
+        z, y, x = (
+            voxel_length(pixels.get(f"PhysicalSize{a}"), pixels.get(f"PhysicalSize{a}Unit", "µm")) for a in "ZYX"
+        )
         return z, y, x
     if lsm := tiff.lsm_metadata:
         z, y, x = (voxel_length(lsm[f"VoxelSize{axis}"], "m") for axis in "ZYX")

@@ -48,7 +48,9 @@ def lazy_voxels(image: Image) -> dask.array.Array:
     if not isinstance(image.source, HeldArray):
         chunks = dask.array.core.normalize_chunks(chunk, image.shape)
         meta = np.empty((0,) * len(chunk), image.dtype)
-        return dask.array.map_blocks(partial(_read_chunk, image), chunks=chunks, dtype=image.dtype, meta=meta, name=name)
+        return dask.array.map_blocks(
+            partial(_read_chunk, image), chunks=chunks, dtype=image.dtype, meta=meta, name=name
+        )
     array = image.source.array
     whole = array if image.source.is_lazy else dask.array.from_array(array, chunks="auto", name=name)
     part = whole[tuple(slice(image.range_of(a).start, image.range_of(a).stop) for a in image.stored_axes)]
@@ -64,7 +66,9 @@ def from_xarray(array: xarray.DataArray, name: str) -> Image:
     dimensions = dict(zip(axes, array.dims, strict=True))
     stated = array.attrs.get("voxel_size")
     stated = stated if stated is not None and len(stated) == 3 else (None,) * 3
-    sizes, origin = zip(*(_scale(array, dimensions.get(a), size) for a, size in zip("zyx", stated, strict=True)), strict=True)
+    sizes, origin = zip(
+        *(_scale(array, dimensions.get(a), size) for a, size in zip("zyx", stated, strict=True)), strict=True
+    )
     names = tuple(map(str, array[dimensions["c"]].values)) if dimensions.get("c") in array.coords else ()
     return replace(image, voxel_size=sizes, origin=origin, channel_names=names)
 

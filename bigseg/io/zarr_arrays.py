@@ -38,7 +38,12 @@ class ZarrArray(Source):
 
     @staticmethod
     def create(
-        location: Folder, axes: str, shape: tuple[int, ...], dtype: np.dtype, shard: tuple[int, ...], chunk: tuple[int, ...]
+        location: Folder,
+        axes: str,
+        shape: tuple[int, ...],
+        dtype: np.dtype,
+        shard: tuple[int, ...],
+        chunk: tuple[int, ...],
     ) -> "ZarrArray":
         """Shards that are already there stay."""
         raw = {"name": "bytes", "configuration": {"endian": "little"}}

@@ -49,7 +49,9 @@ class Node:
 
     def members(self) -> list[str]:
         names = self.folder.entries() if self.folder.is_writable and not self.is_array else []
-        return [name for name in names if not name.startswith(".") and name != "zarr.json" and Node.at(self.folder / name)]
+        return [
+            name for name in names if not name.startswith(".") and name != "zarr.json" and Node.at(self.folder / name)
+        ]
 
 
 def _json(folder: Folder, name: str) -> dict[str, Any] | None:
@@ -122,4 +124,6 @@ def _level(group: Node, name: str, dataset: dict[str, Any]) -> Image:
         unit = described[position].get("unit") if position >= 0 else None
         sizes.append(voxel_length(scale, unit))
         origin.append(offset * (micrometres_per(unit) or 1 / (scale or 1)))
-    return replace(image, voxel_size=tuple(sizes), origin=tuple(origin), channel_names=channels if any(channels) else ())  # type: ignore[arg-type]
+    return replace(
+        image, voxel_size=tuple(sizes), origin=tuple(origin), channel_names=channels if any(channels) else ()
+    )  # type: ignore[arg-type]

@@ -6,7 +6,18 @@ from bigseg.geometry import Triple, flat_index
 from bigseg.kernels.arrays import Array, namespace
 from bigseg.kernels.faces import PaddedBlock, neighbour_steps, rank_among_neighbours
 from bigseg.kernels.jit import (
-    Helper, Kernel, atomic_cas, atomic_min, lane, lanes, row_buffer, row_start, team, teams, thread, threads,
+    Helper,
+    Kernel,
+    atomic_cas,
+    atomic_min,
+    lane,
+    lanes,
+    row_buffer,
+    row_start,
+    team,
+    teams,
+    thread,
+    threads,
 )  # fmt: skip
 from bigseg.kernels.keys import ABSENT
 from bigseg.kernels.pairs import VACANT, collect_pairs, has_room, pair_of, scatter, value_index
@@ -124,7 +135,12 @@ def _offer(keys: Array, table: Array, slots: int, spread: int, voxel: int, other
 def _lowest_bit(bits: int) -> np.int64:
     """Its position, for up to 16 bits."""
     bit = bits & -bits
-    return np.int64((bit & 0xAAAA) != 0) + 2 * np.int64((bit & 0xCCCC) != 0) + 4 * np.int64((bit & 0xF0F0) != 0) + 8 * np.int64(bit > 255)
+    return (
+        np.int64((bit & 0xAAAA) != 0)
+        + 2 * np.int64((bit & 0xCCCC) != 0)
+        + 4 * np.int64((bit & 0xF0F0) != 0)
+        + 8 * np.int64(bit > 255)
+    )
 
 
 @Helper

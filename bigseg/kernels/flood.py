@@ -74,7 +74,9 @@ def _measure(block: PaddedBlock, labels: Array, runs: Runs, count: int, masked: 
     for step in neighbour_steps(6):
         # A single slice has no top and bottom.
         if np.dot(np.abs(step), block.volume_shape) > 1:
-            outermost = block.box & Box.whole(block.volume_shape).shifted(triple(step * np.subtract(block.volume_shape, 1)))
+            outermost = block.box & Box.whole(block.volume_shape).shifted(
+                triple(step * np.subtract(block.volume_shape, 1))
+            )
             if (part := block.box if masked else outermost).size:
                 exposed = labels[part.within(padded)][block.keys[part.shifted(triple(step)).within(padded)] == ABSENT]
                 sums[:, BORDER] += xp.bincount(exposed + 1, minlength=count + 1)[1:] if exposed.size else 0

@@ -16,4 +16,6 @@ def histogram(values: Array, lowest: float, scale: float, bins: int) -> Array:
 @Kernel
 def _count(values: Array, counts: Array, count: int, lowest: float, scale: float) -> None:
     for i in range(thread(), count, threads()):
-        atomic_add(counts, np.int64((np.float64(values[i]) - lowest) * scale) * _COPIES + (i & (_COPIES - 1)), np.uint32(1))
+        atomic_add(
+            counts, np.int64((np.float64(values[i]) - lowest) * scale) * _COPIES + (i & (_COPIES - 1)), np.uint32(1)
+        )

@@ -98,7 +98,9 @@ def _entry_point(kernel: Kernel, signature: tuple[np.dtype | type, ...]) -> Call
 
         from bigseg.kernels.cpu import pointer_to
 
-        return kernel.cpu.compile(tuple(pointer_to(t) if isinstance(t, np.dtype) else from_dtype(np.dtype(t)) for t in signature))
+        return kernel.cpu.compile(
+            tuple(pointer_to(t) if isinstance(t, np.dtype) else from_dtype(np.dtype(t)) for t in signature)
+        )
 
 
 def row_buffer(beside: Array, width: int, dtype: Any) -> Array:

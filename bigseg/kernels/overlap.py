@@ -40,7 +40,9 @@ def add_overlaps(tables: Sequence[Table]) -> Table:
         table = table[np.argsort((table.first.astype(np.uint64) << 32) | table.second.astype(np.uint64))]
     else:
         table = table[np.lexsort((table.second, table.first))]
-    starts = np.flatnonzero(np.r_[True, (table.first[1:] != table.first[:-1]) | (table.second[1:] != table.second[:-1])])
+    starts = np.flatnonzero(
+        np.r_[True, (table.first[1:] != table.first[:-1]) | (table.second[1:] != table.second[:-1])]
+    )
     return table[starts].having(voxels=np.add.reduceat(table.voxels, starts))
 
 

@@ -55,12 +55,27 @@ def paint(lengths: Array, values: Array, block: Box, canvas: Array, box: Box) ->
         canvas[part.within(box)] = values[0]
         return
     stops = namespace(values).cumsum(lengths, dtype=np.int32)
-    source, target = flat_index(minus(part.start, block.start), block.shape), flat_index(minus(part.start, box.start), box.shape)
+    source, target = (
+        flat_index(minus(part.start, block.start), block.shape),
+        flat_index(minus(part.start, box.start), box.shape),
+    )
     depth, height, width = part.shape
     rows = namespace(values).arange(depth * height, dtype=np.int32)
     starts = source + rows // height * (block.shape[1] * block.shape[2]) + rows % height * block.shape[2]
     first_run = namespace(values).searchsorted(stops, starts, "right")
-    _paint(values, stops, starts, first_run, canvas, len(rows), height, width, box.shape[1] * box.shape[2], box.shape[2], target)
+    _paint(
+        values,
+        stops,
+        starts,
+        first_run,
+        canvas,
+        len(rows),
+        height,
+        width,
+        box.shape[1] * box.shape[2],
+        box.shape[2],
+        target,
+    )
 
 
 @Kernel

@@ -30,7 +30,9 @@ class Stack:
     @property
     def spacing(self) -> Spacing:
         """In µm or, where the voxel size is unknown, in voxels. A single slice has no thickness, and counts as 1."""
-        unknown = [axis for axis, size, n in zip("ZYX", self.voxel_size, self.image.shape, strict=True) if not size and n > 1]
+        unknown = [
+            axis for axis, size, n in zip("ZYX", self.voxel_size, self.image.shape, strict=True) if not size and n > 1
+        ]
         if unknown and any(self.voxel_size):
             raise BigsegError(f"The voxel size along {' and '.join(unknown)} is unknown. Give --voxel-size Z,Y,X.")
         z, y, x = (size or 1.0 for size in self.voxel_size)
@@ -83,4 +85,6 @@ class Filter(Options):
     def cost(self, tiling: Tiling, stack: Stack) -> Step:
         halo, size = self.halo(stack), stack.image.dtype.itemsize
         block = tiling.padded_block(halo)
-        return Step((), 0, (2 * size + 3 * max(size, 4)) * block, 2 * size * tiling.padded_tile(halo), largest_array=block)
+        return Step(
+            (), 0, (2 * size + 3 * max(size, 4)) * block, 2 * size * tiling.padded_tile(halo), largest_array=block
+        )

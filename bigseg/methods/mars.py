@@ -50,7 +50,9 @@ class Mars(Method):
         for name in later:
             smallest = stack.voxels_in(self.min_size) if name == "reflood" else 0
             regions = flood_from(run, name, stack.image, stack.mask, keys, regions, partial(at_least, smallest))
-        return number(run, regions, find_background(run, regions).spares if self.background == "auto" else partial(at_least, 0))
+        return number(
+            run, regions, find_background(run, regions).spares if self.background == "auto" else partial(at_least, 0)
+        )
 
     def cost(self, tiling: Tiling, stack: Stack) -> list[Step]:
         steps = levels_cost(tiling, stack.image.dtype)

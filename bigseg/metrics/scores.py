@@ -126,5 +126,9 @@ def _frame(side: Side, verdicts: np.ndarray, **columns: np.ndarray) -> "pandas.D
     import pandas
 
     time = {"time": side.times} if side.times.max() > 0 else {}
-    frame = pandas.DataFrame({name: column[1:] for name, column in {**time, "label": side.ids, "voxels": side.sizes, **columns}.items()})
-    return frame.assign(verdict=pandas.Categorical.from_codes(verdicts[1:] - 1, [kind.name.lower() for kind in Verdict]))
+    frame = pandas.DataFrame(
+        {name: column[1:] for name, column in {**time, "label": side.ids, "voxels": side.sizes, **columns}.items()}
+    )
+    return frame.assign(
+        verdict=pandas.Categorical.from_codes(verdicts[1:] - 1, [kind.name.lower() for kind in Verdict])
+    )

@@ -69,7 +69,9 @@ class _Flooder(BlockLabeller):
         padded = box.grown(ONE)
         keys = self.keys(upload(self.image.read_padded(box.grown(self.halo)), self.device))
         inside = self.image.clip(padded)
-        for axis, (before, after) in enumerate(zip(minus(inside.start, padded.start), minus(padded.stop, inside.stop), strict=True)):
+        for axis, (before, after) in enumerate(
+            zip(minus(inside.start, padded.start), minus(padded.stop, inside.stop), strict=True)
+        ):
             layers = keys.swapaxes(0, axis)
             layers[:before] = layers[len(layers) - after :] = ABSENT
         if self.mask:

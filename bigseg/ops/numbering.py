@@ -62,9 +62,13 @@ class Labels(Volume):
         for tile in self.objects.tiles.overlapping(box):
             resolved, fragments = self.objects.resolved[tile], self.objects.fragments[tile]
             # The last entry serves the voxels of no node.
-            label_of_node = np.append(self.numbers.of(resolved["anchors"]).take(resolved["object"]), 0).astype(self.dtype)
+            label_of_node = np.append(self.numbers.of(resolved["anchors"]).take(resolved["object"]), 0).astype(
+                self.dtype
+            )
             blocks, runs = fragments["blocks"], fragments["runs"]
-            for start, stop, count, end in zip(blocks.start, blocks.stop, blocks.runs, blocks.runs.cumsum(), strict=True):
+            for start, stop, count, end in zip(
+                blocks.start, blocks.stop, blocks.runs, blocks.runs.cumsum(), strict=True
+            ):
                 block, own = Box(triple(start), triple(stop)), runs[end - count : end]
                 if (block & box).size:
                     paint(own.length, label_of_node.take(own.node), block, labels, box)
@@ -141,4 +145,7 @@ def _sort_band(objects: Objects, keep: Choice, bands: Grid, parts: _Parts, index
 def _count_slab(bands: Grid, slabs: Grid, sorted_bands: Records, index: int) -> Sections:
     """Per plane and band: how many of the slab's objects come before, not counting the band's own."""
     counts = np.stack([sorted_bands[band]["per_plane"] for band in bands.overlapping(slabs[index])], axis=1)
-    return {"others_before": counts.cumsum().reshape(counts.shape) - counts.cumsum(axis=0), "total": counts.sum().reshape(1)}
+    return {
+        "others_before": counts.cumsum().reshape(counts.shape) - counts.cumsum(axis=0),
+        "total": counts.sum().reshape(1),
+    }

@@ -49,7 +49,9 @@ class Overlaps:
 
 def overlaps(run: Run, first: Volume, second: Volume, mask: Volume | None) -> Overlaps:
     tiling = run.tiling(first.shape)
-    return Overlaps(*run.reduce("overlap", partial(_of_tile, first, second, mask, tiling, run.device), tiling.tiles, _add))
+    return Overlaps(
+        *run.reduce("overlap", partial(_of_tile, first, second, mask, tiling, run.device), tiling.tiles, _add)
+    )
 
 
 def overlap_cost(tiling: Tiling, first: np.dtype, second: np.dtype) -> list[Step]:
@@ -67,7 +69,9 @@ def _add(pairs: list[list[Table]]) -> list[Table]:
     return [add_overlaps(tables) for tables in zip(*pairs, strict=True)]
 
 
-def _of_tile(first: Volume, second: Volume, mask: Volume | None, tiling: Tiling, device: Device, tile: Box) -> list[Table]:
+def _of_tile(
+    first: Volume, second: Volume, mask: Volume | None, tiling: Tiling, device: Device, tile: Box
+) -> list[Table]:
     def background(voxels: int) -> Table:
         table = Table(first=np.zeros(1, first.dtype), second=np.zeros(1, second.dtype), voxels=np.array([voxels]))
         return table[: 1 if voxels else 0]

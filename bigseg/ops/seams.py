@@ -49,7 +49,10 @@ def hand_on(graph: RegionGraph, box: Box, groups: Grid | None) -> tuple[Sections
         return sections, fate
 
     targets = groups.overlapping(box)
-    places = _group_near(edges.order >> RANK_BITS, box, groups), *map(groups.cell_of_voxel, (graph.links.voxel, graph.ports.voxel))
+    places = (
+        _group_near(edges.order >> RANK_BITS, box, groups),
+        *map(groups.cell_of_voxel, (graph.links.voxel, graph.ports.voxel)),
+    )
     pieces = [
         RegionGraph(nodes, edges[places[0] == group], graph.links[places[1] == group], graph.ports[places[2] == group])
         for group in targets

@@ -56,7 +56,10 @@ def _reduction_cost(name: str, tiling: Tiling, dtype: np.dtype) -> list[Step]:
     tiles = tiling.tiles
     size = tiles[0].size * dtype.itemsize
     scratch = len(tiles) * 4 * 2 ** min(8 * dtype.itemsize, _BIN_BITS) if name == "histogram" else 0
-    return [Step((name,), len(tiles), size, 2 * size + 2 * tiles[0].size, scratch), fold_step(f"{name} sum", len(tiles))]
+    return [
+        Step((name,), len(tiles), size, 2 * size + 2 * tiles[0].size, scratch),
+        fold_step(f"{name} sum", len(tiles)),
+    ]
 
 
 def _values(image: Volume, mask: Volume | None, box: Box) -> tuple[np.ndarray, int]:

@@ -64,7 +64,9 @@ def stitch(run: Run, name: str, labeller: BlockLabeller) -> Objects:
     task = partial(_label_tile, labeller, tiling, grids[1] if len(grids) > 1 else None)
     fragments = run.map(name, task, tiling.tiles, voxels=prod(labeller.shape))
     seams = Seams.settle(run, grids, fragments, labeller.depth)
-    return Objects(tiling.tiles, fragments, run.map("resolve", partial(_resolve, seams, labeller.needs_marker), tiling.tiles))
+    return Objects(
+        tiling.tiles, fragments, run.map("resolve", partial(_resolve, seams, labeller.needs_marker), tiling.tiles)
+    )
 
 
 def stitch_cost(name: str, tiling: Tiling, halo: Triple, block_bytes: float, tile_bytes: float) -> list[Step]:

@@ -23,7 +23,9 @@ from bigseg.runtime.run import Run
 Shrink = Callable[[Array, Triple], Array]
 
 
-def write_pyramid(run: Run, folder: Folder, description: Description, volumes: list[Volume], levels: list[Level]) -> None:
+def write_pyramid(
+    run: Run, folder: Folder, description: Description, volumes: list[Volume], levels: list[Level]
+) -> None:
     """`volumes` are the description's frames, in order."""
     dtype, shrink = np.result_type(*(volume.dtype for volume in volumes)), _shrink(description)
     arrays = [create_level(folder / str(number), description, level, dtype) for number, level in enumerate(levels)]
@@ -32,8 +34,14 @@ def write_pyramid(run: Run, folder: Folder, description: Description, volumes: l
             if number:
                 above = Image(arrays[number - 1], "the output", description.axes).volume(frame)
                 volume = _Shrunk(above, levels[number], levels[number - 1].shard, shrink)
-            targets = [(array, level.step) for array, level in zip(arrays[number : number + 2], levels[number:], strict=False)]
-            grid = Grid(volume.shape, levels[number].shard) if number else run.tiling(volume.shape).whole_shards(levels[0].shard)
+            targets = [
+                (array, level.step) for array, level in zip(arrays[number : number + 2], levels[number:], strict=False)
+            ]
+            grid = (
+                Grid(volume.shape, levels[number].shard)
+                if number
+                else run.tiling(volume.shape).whole_shards(levels[0].shard)
+            )
             write_shards(run, "pyramid" if number else "write", ShardWriter(volume, grid, frame, targets, shrink))
 
 

@@ -8,8 +8,8 @@ import subprocess
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import count
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -41,7 +41,9 @@ class Batch(Cluster):
             _ASSUMED_GPU_MEMORY if on_gpu else 0,
         )
         self.logs = Path(file.logs).expanduser().absolute()
+        self._jobs: dict[str, Any] = {}
         self._joined: set[str] = set()
+        self._numbers = count()
         self._failed_starts, self._started, self._next_look = 0, 0.0, 0.0
 
     def job_options(self) -> dict[str, Any]:
@@ -80,23 +82,25 @@ class Batch(Cluster):
         from distributed import Client, Security
 
         self.logs.mkdir(parents=True, exist_ok=True)
-        with TemporaryDirectory(prefix=".credentials-", dir=self.logs) as private:
-            with quiet_start():
-                self._jobs = getattr(dask_jobqueue, _CLASSES[self.file.system])(
-                    name=f"{WORKER_PREFIX}job",
-                    security=Security.temporary() if self.file.tls else None,
-                    shared_temp_directory=private,
-                    scheduler_options={"dashboard_address": DASHBOARD},
-                    silence_logs=logging.ERROR,
-                    **self.job_options(),
-                )
-            with self._jobs, Client(self._jobs, set_as_default=False) as self.client:
-                port = urlsplit(self.client.dashboard_link).port
-                log.info(f"For the dashboard: ssh -L {port}:{LOOPBACK}:{port} {getpass.getuser()}@{socket.gethostname()}")
-                self._started = time.monotonic()
+        with quiet_start():
+            self._head = getattr(dask_jobqueue, _CLASSES[self.file.system])(
+                security=Security.temporary() if self.file.tls else None,
+                shared_temp_directory=str(self.logs),
+                scheduler_options={"dashboard_address": DASHBOARD},
+                silence_logs=logging.CRITICAL,
+                **self.job_options(),
+            )
+        with self._head, Client(self._head, set_as_default=False) as self.client:
+            port = urlsplit(self.client.dashboard_link).port
+            log.info(f"For the dashboard: ssh -L {port}:{LOOPBACK}:{port} {getpass.getuser()}@{socket.gethostname()}")
+            self._started = time.monotonic()
+            try:
                 self._submit()
                 log.info(f"Submitted {self.file.jobs} job(s); their output goes to {self.logs}.")
                 yield
+            finally:
+                for job in self._jobs.values():
+                    self._head.sync(job.close)
 
     def tend(self) -> None:
         now = time.monotonic()
@@ -104,29 +108,36 @@ class Batch(Cluster):
             return
         # Often at first, to report a bad job script soon; then rarely, to spare the batch system.
         self._next_look = now + min(2 + (now - self._started) / 10, 30)
-        names = [f"{worker['name']}-" for worker in self.client.scheduler_info(n_workers=-1)["workers"].values()]
-        for name, job in list(self._jobs.workers.items()):
-            if any(worker.startswith(f"{name}-") for worker in names):
-                self._joined.add(job.job_id)
+        workers = [f"{worker['name']}-" for worker in self.client.scheduler_info(n_workers=-1)["workers"].values()]
+        for name, job in list(self._jobs.items()):
+            if any(worker.startswith(f"{name}-") for worker in workers):
+                self._joined.add(name)
                 self._failed_starts = 0
             elif not self._is_alive(job.job_id):
-                self._failed_starts += job.job_id not in self._joined
+                self._failed_starts += name not in self._joined
                 log.info(f"Job {job.job_id} has ended, and is replaced.")
-                self._jobs.worker_spec.pop(name, None)
+                self._head.sync(self._jobs.pop(name).close)
         if self._failed_starts >= _MOST_FAILED_STARTS * self.file.jobs:
             raise BigsegError(f"The batch jobs end before their workers join. See their output in {self.logs}.")
         self._submit()
 
     def _submit(self) -> None:
-        if len(self._jobs.worker_spec) < self.file.jobs:
-            while len(self._jobs.worker_spec) < self.file.jobs:
-                self._jobs.worker_spec.update(self._jobs.new_worker_spec())
+        """Dask's own scaling does not notice a job that ends in the queue, or one of several workers that ends."""
+        while len(self._jobs) < self.file.jobs:
+            name, spec = f"{WORKER_PREFIX}job-{next(self._numbers)}", self._head.new_spec
+            job = spec["cls"](self._head.scheduler_address, name=name, **spec["options"])
             try:
-                self._jobs.sync(self._jobs._correct_state)
+                self._head.sync(job.start)
             except (RuntimeError, OSError) as error:
-                self._jobs.worker_spec.clear()
-                cause = str(error).rpartition("stderr:")[2].strip()
-                raise BigsegError(f"Cannot submit a {self.file.system.upper()} job: {cause}") from None
+                problem = (
+                    f"Cannot submit a {self.file.system.upper()} job: {str(error).rpartition('stderr:')[2].strip()}"
+                )
+                if not (self._jobs or self._joined):
+                    raise BigsegError(problem) from None
+                # A busy controller or a limit on jobs must not end a run that is under way.
+                log.warning(problem)
+                return
+            self._jobs[name] = job
 
     def _is_alive(self, job_id: str) -> bool:
         status = subprocess.run([*_STATUS[self.file.system], job_id], capture_output=True, text=True)

@@ -78,7 +78,7 @@ def _threads_client(threads: int, process_id: int) -> Any:
             memory_limit=None,
             dashboard_address=DASHBOARD,
             worker_dashboard_address=f"{LOOPBACK}:0",
-            silence_logs=logging.ERROR,
+            silence_logs=logging.CRITICAL,
         )
         client = Client(cluster, set_as_default=False)
     atexit.register(cluster.close)
@@ -102,7 +102,7 @@ def _processes_client(resources: Resources) -> Iterator[Any]:
             "dashboard_address": f"{LOOPBACK}:0",
             "local_directory": private,
             "death_timeout": 120,
-            "silence_logs": logging.ERROR,
+            "silence_logs": logging.CRITICAL,
             "config": WORKER_SETTINGS,
             "security": files,
             **listening,
@@ -113,7 +113,7 @@ def _processes_client(resources: Resources) -> Iterator[Any]:
         }
         with quiet_start():
             cluster = SpecCluster(
-                workers, {"cls": Scheduler, "options": scheduler}, security=security, silence_logs=logging.ERROR
+                workers, {"cls": Scheduler, "options": scheduler}, security=security, silence_logs=logging.CRITICAL
             )
         with cluster, Client(cluster, set_as_default=False, security=security) as client:
             try:

@@ -59,7 +59,9 @@ class Output:
             if is_finished and not self.overwrite:
                 raise BigsegError(f"{self.name} exists. Use --overwrite to replace it.")
             if is_folder and (foreign := first_foreign_file(self.place)):
-                raise BigsegError(f"{self.name} holds {foreign}, which replacing it would remove. Move that away first.")
+                raise BigsegError(
+                    f"{self.name} holds {foreign}, which replacing it would remove. Move that away first."
+                )
 
     def publish(self, result: Folder) -> None:
         """Safe to repeat after a kill at any point. The old output goes only now that the new one is whole."""

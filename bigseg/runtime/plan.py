@@ -7,7 +7,7 @@ from typing import Any
 
 from bigseg.errors import BigsegError
 from bigseg.geometry import Grid, Triple, ceil_div, plus, times, triple
-from bigseg.io.layout import compact_box, shard_shape, shard_voxels
+from bigseg.io.layout import compact_box, shard_shape
 from bigseg.runtime.cluster import Resources
 
 WORKER_OVERHEAD = 450 * 10**6  # an idle worker, with its libraries loaded and kernels compiled
@@ -81,7 +81,9 @@ class Plan:
     def then(self, other: "Plan") -> "Plan":
         """The plan of two jobs that run one after the other."""
         sums = {name: getattr(self, name) + getattr(other, name) for name in ("stages", "tasks", "files")}
-        peaks = {name: max(value, getattr(other, name)) for name, value in vars(self).items() if name.endswith("_bytes")}
+        peaks = {
+            name: max(value, getattr(other, name)) for name, value in vars(self).items() if name.endswith("_bytes")
+        }
         return replace(self, **sums, **peaks)
 
     def as_dict(self) -> dict[str, Any]:
@@ -115,12 +117,12 @@ def make_plan(shape: Triple, frames: int, cost: Cost, block: Triple | None, reso
 
 
 def _candidates(shape: Triple, resources: Resources) -> list[Triple]:
-    voxels = min(_CPU_BLOCK, shard_voxels(shape))
+    voxels = min(_CPU_BLOCK, prod(shard_shape(shape)))
     if resources.gpu_memory:
-        voxels = shard_voxels(shape)
+        voxels = prod(shard_shape(shape))
         while voxels < _GPU_BLOCK and prod(ceil_div(shape, compact_box(shape, 2 * voxels))) >= 2 * resources.threads:
             voxels *= 2
-    sizes = [voxels >> halvings for halvings in range(30) if voxels >> halvings >= _SMALLEST_CHOSEN_BLOCK]
+    sizes = [voxels >> halvings for halvings in range(30) if voxels >> halvings >= min(voxels, _SMALLEST_CHOSEN_BLOCK)]
     return [triple(map(min, compact_box(shape, size), shape)) for size in sizes]
 
 

@@ -112,7 +112,11 @@ class Record:
     def _read(self, start: int, length: int, checksum: int | None = None) -> bytes:
         try:
             part = slice(start, start + length)
-            data = self._start[part] if part.stop <= len(self._start) else self._folder.read(Records.name(self._index), part)
+            data = (
+                self._start[part]
+                if part.stop <= len(self._start)
+                else self._folder.read(Records.name(self._index), part)
+            )
         except BigsegError as error:
             if not str(error.__cause__).startswith("OUT_OF_RANGE"):
                 raise

@@ -142,7 +142,10 @@ class Run:
                 if not running:
                     break
                 for future in _take_all(finished):
-                    outcome = _outcome(running.pop(future.key))
+                    if (outcome := _outcome(future)) is None:
+                        future.add_done_callback(finished.put)
+                        continue
+                    del running[future.key]
                     if isinstance(outcome, bool):
                         progress.advance(computed=outcome, reused=not outcome)
                     else:
@@ -181,13 +184,16 @@ def _take_all(queue: SimpleQueue[T]) -> list[T]:
         return []
 
 
-def _outcome(future: Any) -> bool | BaseException:
+def _outcome(future: Any) -> bool | BaseException | None:
+    """None if the worker died before its answer was fetched, so that Dask runs the task again."""
     from concurrent.futures import CancelledError
 
     from distributed import KilledWorker
 
     try:
-        return future.result()
+        return future.result(timeout=5)
+    except TimeoutError:
+        return future.exception() if future.status == "error" else None
     except KilledWorker:
         return BigsegError("Workers keep dying, most likely for want of memory. Give them more, or a smaller --block.")
     except CancelledError:

@@ -104,7 +104,9 @@ class Tissue(Simulation):
             place = 0.5 + _JITTER * (uniform(self.seed, (_Z, _Y, _X)[axis], index) - 0.5)
             points.append(np.where(exists, in_units(axis, first + np.floor(place * (end - first))), FAR))
 
-        first_x, count, before = (column[tuple(np.clip(around[axis], 0, lattice[axis] - 1) for axis in (0, 1))] for column in _organ(lattice))
+        first_x, count, before = (
+            column[tuple(np.clip(around[axis], 0, lattice[axis] - 1) for axis in (0, 1))] for column in _organ(lattice)
+        )
         is_tissue = exists & (first_x <= around[2]) & (around[2] < first_x + count)
         patch = Patch(
             [upload(in_units(axis, voxel), device) for axis, voxel in enumerate(voxels)],

@@ -10,11 +10,11 @@ import numpy as np
 import pytest
 import tifffile
 import zarr
+from support import COMMAND, cli, foam, snapshot
 
 import bigseg
 from bigseg.cli.main import main
 from bigseg.runtime.devices import gpu_problem
-from support import COMMAND, cli, foam, snapshot
 
 STACK = foam((12, 40, 50))
 
@@ -23,7 +23,11 @@ STACK = foam((12, 40, 50))
 def files():
     tifffile.imwrite("stack.tif", STACK, imagej=True, resolution=(2, 2), metadata={"axes": "ZYX", "unit": "um"})
     tifffile.imwrite("other.tif", STACK[1:])
-    for name, options in {"cut": {"imagej": True}, "plain": {"metadata": None}, "packed": {"compression": "zlib"}}.items():
+    for name, options in {
+        "cut": {"imagej": True},
+        "plain": {"metadata": None},
+        "packed": {"compression": "zlib"},
+    }.items():
         tifffile.imwrite(f"{name}.tif", STACK, **options)
         Path(f"{name}.tif").write_bytes((data := Path(f"{name}.tif").read_bytes())[: len(data) * 2 // 3])
     Path("garbled.tif").write_bytes(data[:600] + bytes(300) + data[900:])
@@ -95,7 +99,9 @@ def test_a_mistake_gets_a_short_message_and_changes_nothing(files, command, monk
     assert (snapshot(), sorted(os.listdir())) == (before, entries)
 
 
-@pytest.mark.parametrize("arguments", ["corrupt.zarr out.zarr", "nan.tif out.zarr --workers 2", "stack.tif out.zarr --nope"])
+@pytest.mark.parametrize(
+    "arguments", ["corrupt.zarr out.zarr", "nan.tif out.zarr --workers 2", "stack.tif out.zarr --nope"]
+)
 def test_no_traceback_reaches_the_terminal(files, arguments):
     result = cli("segment", "mars", *arguments.split(), succeeds=False)
     assert result.stdout == ""
@@ -105,22 +111,30 @@ def test_no_traceback_reaches_the_terminal(files, arguments):
 
 @pytest.mark.skipif(not gpu_problem(), reason="there is a GPU")
 def test_without_a_gpu(files):
-    assert "needs a working GPU" in cli("segment", "mars", "stack.tif", "a.zarr", "--device", "gpu", succeeds=False).stderr
+    assert (
+        "needs a working GPU" in cli("segment", "mars", "stack.tif", "a.zarr", "--device", "gpu", succeeds=False).stderr
+    )
     assert "on the CPU (no GPU: " in cli("segment", "mars", "stack.tif", "a.zarr").stderr
 
 
 def test_json_is_alone_on_standard_output(files):
     facts = json.loads(cli("info", "stack.tif", "--json").stdout)
-    assert facts.items() >= {"axes": "zyx", "shape": [12, 40, 50], "dtype": "uint8", "voxel_size": [1, 0.5, 0.5]}.items()
+    assert (
+        facts.items() >= {"axes": "zyx", "shape": [12, 40, 50], "dtype": "uint8", "voxel_size": [1, 0.5, 0.5]}.items()
+    )
     before = snapshot()
-    plan = json.loads(cli("segment", "mars", "stack.tif", "out.zarr", "--block", "6,20,20", "--dry-run", "--json").stdout)
+    plan = json.loads(
+        cli("segment", "mars", "stack.tif", "out.zarr", "--block", "6,20,20", "--dry-run", "--json").stdout
+    )
     assert plan["blocks"] == 12
     assert min(plan["worker_memory_bytes"], plan["scratch_bytes"], plan["files"]) > 0
     assert snapshot() == before
 
 
 def test_the_command_and_the_function_agree(files):
-    result = cli("segment", "mars", "other.tif", "out.zarr", "--h", 5, "--sigma", 0, "--seed-sigma", 1, "--min-size", 90)
+    result = cli(
+        "segment", "mars", "other.tif", "out.zarr", "--h", 5, "--sigma", 0, "--seed-sigma", 1, "--min-size", 90
+    )
     assert "lengths are in voxels" in result.stderr
     assert re.search(r"Dashboard: http://127.0.0.1:\d+/status\n", result.stderr)
     assert re.search(r"\nflood +1/1 tasks, [\d.]+ Mvoxel/s", result.stderr)
@@ -132,7 +146,9 @@ def test_the_command_and_the_function_agree(files):
 def test_a_terminal_gets_a_bar_with_rate_and_time_left():
     ours, theirs = pty.openpty()
     environment = os.environ | {"TERM": "xterm", "COLUMNS": "120"}
-    with subprocess.Popen([*COMMAND, "simulate", "tissue", "sim", "--shape", "128,512,512"], stderr=theirs, env=environment):
+    with subprocess.Popen(
+        [*COMMAND, "simulate", "tissue", "sim", "--shape", "128,512,512"], stderr=theirs, env=environment
+    ):
         os.close(theirs)
         shown = b""
         with pytest.raises(OSError, match="Input/output"):
@@ -151,6 +167,8 @@ def test_the_demo_runs_twice_but_replaces_nothing_else():
 
 
 def test_help_loads_no_heavy_library():
-    loaded = subprocess.run([sys.executable, "-X", "importtime", *COMMAND[1:], "--help"], capture_output=True, text=True)
+    loaded = subprocess.run(
+        [sys.executable, "-X", "importtime", *COMMAND[1:], "--help"], capture_output=True, text=True
+    )
     assert "segment" in loaded.stdout
     assert not re.search(r"\| +(numba|dask|distributed|xarray|pandas|scipy|tensorstore)\n", loaded.stderr)

@@ -11,9 +11,9 @@ import zarr
 from ome_zarr.io import parse_url
 from ome_zarr.reader import Reader
 from skimage.measure import block_reduce
+from support import foam, labels_of, shards_of
 
 import bigseg
-from support import foam, labels_of, shards_of
 
 STACK, SPACING = foam((5, 30, 41)), (2.0, 0.3, 0.3)
 FIVE_AXES = np.random.default_rng(0).integers(0, 60_000, (2, 3, 4, 9, 11), np.uint16)
@@ -30,7 +30,9 @@ def write_ome_zarr_04(path):
     axes = [{"name": axis, "type": "space", "unit": "nanometer"} for axis in "zyx"]
     dataset = {"path": "s0", "coordinateTransformations": [{"type": "scale", "scale": [1000, 300, 300]}]}
     outer = [{"type": "scale", "scale": [2, 1, 1]}]
-    group.attrs["multiscales"] = [{"version": "0.4", "axes": axes, "datasets": [dataset], "coordinateTransformations": outer}]
+    group.attrs["multiscales"] = [
+        {"version": "0.4", "axes": axes, "datasets": [dataset], "coordinateTransformations": outer}
+    ]
 
 
 OME = {"axes": "ZYX", "PhysicalSizeZ": 2, "PhysicalSizeY": 300, "PhysicalSizeYUnit": "nm", "PhysicalSizeX": 0.3}
@@ -38,7 +40,9 @@ CALIBRATED = {
     "imagej.tif": write_imagej,
     "packed é.TIFF": lambda path: write_imagej(path, compression="zlib", unit="micron"),
     "big-endian.tif": lambda path: write_imagej(path, STACK.astype("u2"), byteorder=">", unit="nm", factor=1000),
-    "tiled.ome.tif": lambda path: tifffile.imwrite(path, STACK, metadata=OME, tile=(16, 16), compression="lzw", bigtiff=True),
+    "tiled.ome.tif": lambda path: tifffile.imwrite(
+        path, STACK, metadata=OME, tile=(16, 16), compression="lzw", bigtiff=True
+    ),
     "old.zarr": write_ome_zarr_04,
     "ours.zarr": lambda path: bigseg.convert(STACK, path, voxel_size=SPACING),
     "ours.tif": lambda path: bigseg.convert(STACK, path, voxel_size=SPACING),
@@ -46,7 +50,9 @@ CALIBRATED = {
 BARE = {
     "plain.tif": lambda path: tifffile.imwrite(path, STACK, metadata=None),
     "printed.tif": lambda path: tifffile.imwrite(path, STACK, resolution=(72, 72), resolutionunit="inch"),
-    "two.zarr": lambda path: zarr.create_array(path, data=STACK.astype(">u2"), zarr_format=2, order="F", chunks=(2, 8, 8)),
+    "two.zarr": lambda path: zarr.create_array(
+        path, data=STACK.astype(">u2"), zarr_format=2, order="F", chunks=(2, 8, 8)
+    ),
     "three.zarr": lambda path: zarr.create_array(path, data=STACK, chunks=(1, 8, 8), shards=(2, 16, 16)),
     "turned.zarr": lambda path: zarr.create_array(path, data=STACK.T.copy(), dimension_names=("x", "y", "z")),
     "group.zarr": lambda path: zarr.create_group(path).create_array("raw", data=STACK[None, None]),
@@ -80,7 +86,9 @@ def test_any_order_of_axes(axes):
     with pytest.raises(bigseg.BigsegError, match="--axes"):
         bigseg.open("five.zarr")
     assert np.array_equal(bigseg.open("five.zarr", axes=axes), FIVE_AXES)
-    assert np.array_equal(bigseg.open(stored, axes=axes, time=1, channel=2, roi="1:3,:,4:"), FIVE_AXES[1, 2, 1:3, :, 4:])
+    assert np.array_equal(
+        bigseg.open(stored, axes=axes, time=1, channel=2, roi="1:3,:,4:"), FIVE_AXES[1, 2, 1:3, :, 4:]
+    )
 
 
 def test_a_hyperstack_keeps_its_channels_and_times():
@@ -101,7 +109,9 @@ def test_three_slices_are_not_taken_for_colours_nor_colours_for_slices():
 
 
 def test_channels_by_name():
-    tifffile.imwrite("named.ome.tif", FIVE_AXES[0], metadata={"axes": "CZYX", "Channel": {"Name": ["DAPI", "GFP", "PI"]}})
+    tifffile.imwrite(
+        "named.ome.tif", FIVE_AXES[0], metadata={"axes": "CZYX", "Channel": {"Name": ["DAPI", "GFP", "PI"]}}
+    )
     bigseg.convert("named.ome.tif", "named.zarr")
     for name in ("named.ome.tif", "named.zarr"):
         assert np.array_equal(bigseg.open(name, channel="gfp"), FIVE_AXES[0, 1])

@@ -13,11 +13,11 @@ import threading
 
 import numpy as np
 import pytest
+from support import ROOT
+from support.workload import WORKLOAD, assert_same_results
 
 import bigseg.kernels
 from bigseg.kernels import jit
-from support import ROOT
-from support.workload import WORKLOAD, assert_same_results
 
 cupy = pytest.importorskip("cupy", reason="CuPy is needed to type-check the GPU's kernels")
 TEAMS, LANES = 2, 3
@@ -88,7 +88,9 @@ def test_the_cuda_source_gives_the_results_of_numba(emulated, name):
 
 
 def test_the_workload_reaches_every_kernel(emulated):
-    modules = [importlib.import_module(m.name) for m in pkgutil.iter_modules(bigseg.kernels.__path__, "bigseg.kernels.")]
+    modules = [
+        importlib.import_module(m.name) for m in pkgutil.iter_modules(bigseg.kernels.__path__, "bigseg.kernels.")
+    ]
     kernels = {value for module in modules for value in vars(module).values() if isinstance(value, jit.Kernel)}
     assert len(kernels) > 30
     assert not [kernel.function.__name__ for kernel in kernels - {key[0] for key in emulated[1].programs}]
@@ -103,5 +105,13 @@ def test_nvidias_compiler_takes_every_kernel(emulated):
     program = '#include "cupy/carray.cuh"\n#include "cupy/float16.cuh"\n'
     program += "".join(f"namespace k{n} {{{body}\n}}\n".replace('extern "C"', "") for n, body in enumerate(bodies))
     options = cupy._core.core.assemble_cupy_compiler_options(("-DCUPY_JIT_MODE", "--std=c++17"))
-    binary, _ = cupy.cuda.compiler.compile_using_nvrtc(program, options, arch="90", cache_in_memory=True)
-    assert len(binary) > 10_000
+    nvrtc = cupy.cuda.nvrtc
+    handle = nvrtc.createProgram(program, "kernels.cu", (), ())
+    try:
+        nvrtc.compileProgram(
+            handle,
+            (*options, f"-I{cupy.__path__[0]}/_core/include", "-arch=sm_90", "--device-as-default-execution-space"),
+        )
+    except nvrtc.NVRTCError:
+        pytest.fail(nvrtc.getProgramLog(handle))
+    assert nvrtc.getCUBIN(handle).count(b"_find_passes") > 0

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
-
-import bigseg
 from support import cli, foam, labels_of
 from support.workload import WORKLOAD, assert_same_results
+
+import bigseg
 
 pytestmark = pytest.mark.gpu
 

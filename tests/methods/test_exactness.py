@@ -5,11 +5,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import ndimage
+from support import foam, labels_of, reference, shards_of
+from support.strategies import cases
 
 import bigseg
 from bigseg.kernels.keys import LOWEST, TIE_BITS, KeyMaker, Levels
-from support import foam, labels_of, reference, shards_of
-from support.strategies import cases
 
 
 def keys_of(image, sigma):

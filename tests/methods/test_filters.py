@@ -3,10 +3,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import ndimage
+from support import shards_of
 
 import bigseg
 from bigseg.kernels.keys import TIE_BITS, KeyMaker, Levels
-from support import shards_of
 
 TYPES = ["u1", "u2", "i2", "i4", "u8", "f4", "f8"]
 
@@ -23,7 +23,9 @@ def test_gaussian_equals_scipy_at_any_block_size(seed, dtype, sigma):
     (image, block), spacing = random_case(seed, dtype), (1, 0.4, 0.25)
     whole = bigseg.filter(image, bigseg.Gaussian(sigma=sigma), voxel_size=spacing, device="cpu").values
     with shards_of(2**11):
-        assert np.array_equal(bigseg.filter(image, bigseg.Gaussian(sigma=sigma), voxel_size=spacing, block=block, device="cpu"), whole)
+        assert np.array_equal(
+            bigseg.filter(image, bigseg.Gaussian(sigma=sigma), voxel_size=spacing, block=block, device="cpu"), whole
+        )
     assert whole.dtype == image.dtype
     expected = ndimage.gaussian_filter(image.astype(float), np.divide(sigma, spacing))
     np.testing.assert_allclose(whole, expected, rtol=0, atol=0.01 if dtype[0] == "f" else 0.51)

@@ -7,9 +7,9 @@ import tifffile
 from scipy import ndimage
 from skimage.morphology import h_minima
 from skimage.segmentation import watershed
+from support import ball, cli, foam, labels_of, real_data, shards_of
 
 import bigseg
-from support import ball, cli, foam, labels_of, real_data, shards_of
 
 EVERY_REGION = {"sigma": 0, "background": "none"}
 
@@ -30,7 +30,9 @@ def walls_of(cells):
 def packed_cells(shape, side=10, seed=0):
     lattice = np.indices([n // side for n in shape]).reshape(3, -1).T
     points = np.zeros(shape, bool)
-    points[tuple(((lattice + np.random.default_rng(seed).uniform(0.2, 0.8, lattice.shape)) * side).astype(int).T)] = True
+    points[tuple(((lattice + np.random.default_rng(seed).uniform(0.2, 0.8, lattice.shape)) * side).astype(int).T)] = (
+        True
+    )
     return ndimage.label(points)[0][tuple(ndimage.distance_transform_edt(~points, return_indices=True)[1])]
 
 
@@ -82,7 +84,12 @@ def test_copies_in_other_types_give_the_same_cells():
 
     expected = cells(image, 3)
     assert np.array_equal(cells(image.astype(np.uint16) << 8, 3 << 8), expected)
-    for copy, h in ((image.astype("u2"), 3), (image * np.uint16(257), 771), (image / 255, 3 / 255), (image - np.int32(999), 3)):
+    for copy, h in (
+        (image.astype("u2"), 3),
+        (image * np.uint16(257), 771),
+        (image / 255, 3 / 255),
+        (image - np.int32(999), 3),
+    ):
         labels = cells(copy, h)
         assert labels.max() == expected.max()
         assert agreement(expected, labels) > 0.99

@@ -5,9 +5,9 @@ import pytest
 import zarr
 from scipy import ndimage
 from skimage.filters import threshold_otsu
+from support import assert_same_regions, ball, foam, labels_of, shards_of
 
 import bigseg
-from support import assert_same_regions, ball, foam, labels_of, shards_of
 
 
 @pytest.mark.parametrize(

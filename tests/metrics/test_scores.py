@@ -9,13 +9,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.optimize import linear_sum_assignment
 from skimage.metrics import adapted_rand_error, variation_of_information
+from support import foam, labels_of, real_data, shards_of
 
 import bigseg
 from bigseg.kernels.overlap import add_overlaps, count_overlaps
 from bigseg.kernels.table import Table
 from bigseg.metrics.contingency import Contingency
 from bigseg.metrics.scores import Scores
-from support import foam, labels_of, real_data, shards_of
 
 
 def line(text):
@@ -151,7 +151,10 @@ class TestBackground:
 
     def test_label_1_that_is_one_cell_among_others(self):
         packed = self.cells[2:-2, 2:-2, 2:-2]
-        assert bigseg.evaluate(packed, np.ones_like(packed)).as_dict().items() >= {"truth_objects": 8, "predicted_objects": 1}.items()
+        assert (
+            bigseg.evaluate(packed, np.ones_like(packed)).as_dict().items()
+            >= {"truth_objects": 8, "predicted_objects": 1}.items()
+        )
 
     def test_bigsegs_own_output_is_exempt_but_a_converted_file_is_not(self):
         shell = np.pad(np.pad(np.zeros((3, 3, 3), "u1"), 1, constant_values=99), 4)
@@ -163,7 +166,9 @@ class TestBackground:
         assert bigseg.evaluate("converted.zarr", self.cells).truth_objects == 8
 
     def test_real_labels_with_and_without_a_medium(self):
-        ovule, flower = (tifffile.imread(real_data(f"cases/{name}/truth.tif")) for name in ("ovule_small", "meristem_flower"))
+        ovule, flower = (
+            tifffile.imread(real_data(f"cases/{name}/truth.tif")) for name in ("ovule_small", "meristem_flower")
+        )
         assert bigseg.evaluate(ovule, ovule).truth_objects == 50
         assert bigseg.evaluate(flower + 1, flower).truth_objects == 855
 

@@ -1,7 +1,7 @@
 import pytest
+from support import snapshot
 
 import bigseg
-from support import snapshot
 
 METHOD = bigseg.Mars(h=4, sigma=0.5)
 

@@ -8,13 +8,13 @@ import dask.array
 import numpy as np
 import pytest
 from distributed import Client, LocalCluster
+from support import cli, foam, labels_of, snapshot
+from support.processes import Background, records
 
 import bigseg
 from bigseg.runtime.batch import Batch
 from bigseg.runtime.batch_file import BatchFile
 from bigseg.runtime.devices import gpu_of_worker
-from support import cli, foam, labels_of, snapshot
-from support.processes import Background, records
 
 IMAGE, METHOD = foam((20, 60, 60)), bigseg.Mars(h=5)
 CLUSTER_FILE = 'system = "slurm"\njobs = 2\ncores = 8\nmemory = "32GB"\nwalltime = "1-02:30:00"\n'
@@ -97,8 +97,12 @@ def test_job_scripts(system, lines):
     import dask_jobqueue
 
     Path("cluster.toml").write_text(CLUSTER_FILE.replace("slurm", system) + 'gpus = 2\naccount = "lab"\n')
-    options = Batch("cluster.toml", "auto").job_options() | ({"use_stdin": True, "lsf_units": "mb"} if system == "lsf" else {})
-    script = getattr(dask_jobqueue, f"{system.upper()}Cluster").job_cls("tls://127.0.0.1:1", "name", **options).job_script()
+    options = Batch("cluster.toml", "auto").job_options() | (
+        {"use_stdin": True, "lsf_units": "mb"} if system == "lsf" else {}
+    )
+    script = (
+        getattr(dask_jobqueue, f"{system.upper()}Cluster").job_cls("tls://127.0.0.1:1", "name", **options).job_script()
+    )
     for line in (*lines, "--nworkers 2", "--nthreads 4", "--lifetime 94800s"):
         assert line in script
 

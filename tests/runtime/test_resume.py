@@ -11,12 +11,12 @@ import numpy as np
 import pytest
 import tifffile
 import zarr
+from support import COMMAND, cli, foam, labels_of, shards_of, snapshot
+from support.processes import Background, records, wait_until
 
 import bigseg
 from bigseg.io.folder import Folder
 from bigseg.runtime import lease, workspace
-from support import COMMAND, cli, foam, labels_of, shards_of, snapshot
-from support.processes import Background, records, wait_until
 
 # The real command, in a process that kills itself right after its n-th write to a path that matches.
 DYING = """
@@ -41,7 +41,9 @@ main()
 
 
 def die_after(pattern, count, *arguments):
-    result = subprocess.run([sys.executable, "-c", DYING, pattern, str(count), *map(str, arguments)], capture_output=True)
+    result = subprocess.run(
+        [sys.executable, "-c", DYING, pattern, str(count), *map(str, arguments)], capture_output=True
+    )
     assert result.returncode == -signal.SIGKILL, result.stderr.decode()
 
 

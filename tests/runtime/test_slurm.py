@@ -10,7 +10,6 @@ import tempfile
 from pathlib import Path
 
 import pytest
-
 from support import ROOT, snapshot
 from support.processes import Background, records, wait_until
 
@@ -92,13 +91,13 @@ def test_a_cancelled_worker_is_replaced(slurm, tissue):
     assert "Traceback" not in log
     assert "tls://127.0.0.1" in script
     assert "--tls-key" in script
-    assert not list(Path("bigseg-logs").glob(".credentials*"))
+    assert not list(Path("bigseg-logs").glob(".dask-jobqueue*"))
     wait_until(lambda: not slurm.jobs(), 30, 0.3)
 
 
 def test_workers_retire_before_walltime(slurm, tissue):
     Path("cluster.toml").write_text(CLUSTER.format(jobs=1, walltime="00:01:00"))
-    with Background(*tissue.arguments, "--cluster", "cluster.toml", "--block", "4,8,8", prefix=slurm.prefix) as run:
+    with Background(*tissue.arguments, "--cluster", "cluster.toml", "--block", "8,8,16", prefix=slurm.prefix) as run:
         run.wait_for(lambda: "is replaced" in run.log.read_text())
         done = len(records())
         run.wait_for(lambda: len(records()) > done)

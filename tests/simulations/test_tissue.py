@@ -3,13 +3,15 @@ import pytest
 from scipy import ndimage
 from skimage.measure import label
 from skimage.segmentation import find_boundaries
+from support import shards_of
 
 import bigseg
-from support import shards_of
 
 
 def simulated(block=None, **options):
-    return [array.values for array in bigseg.simulate(bigseg.Tissue(**{"shape": (48, 120, 130), **options}), block=block)]
+    return [
+        array.values for array in bigseg.simulate(bigseg.Tissue(**{"shape": (48, 120, 130), **options}), block=block)
+    ]
 
 
 def test_blocks_do_not_matter_and_seeds_do():

@@ -6,7 +6,12 @@ import bigseg
 from support import foam, shards_of
 
 IMAGE = foam((14, 30, 140), sigma=1.2)
-TYPES = {"uint8": IMAGE, "uint16": IMAGE * np.uint16(200), "int16": IMAGE - np.int16(100), "float32": IMAGE / np.float32(7)}
+TYPES = {
+    "uint8": IMAGE,
+    "uint16": IMAGE * np.uint16(200),
+    "int16": IMAGE - np.int16(100),
+    "float32": IMAGE / np.float32(7),
+}
 
 
 def _segment(image, method, device, **options):
