@@ -5,12 +5,18 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import product
 from math import prod
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
+T = TypeVar("T")
 Triple = tuple[int, int, int]
 Spacing = tuple[float, float, float]
+
+
+def three(values: Iterable[T]) -> tuple[T, T, T]:
+    z, y, x = values
+    return z, y, x
 
 
 def triple(values: Iterable[Any]) -> Triple:

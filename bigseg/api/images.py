@@ -73,7 +73,7 @@ def convert(
 def filter(
     image: Any, method: Filter, out: Path | None = None, *, overwrite: bool = False, client: Any = None, **options: Any
 ) -> Image | Plan:
-    """Filters each channel and time point, as in `bigseg.filter("stack.tif", bigseg.Gaussian(sigma=0.5), "out.zarr")`."""
+    """Filters each channel and time point, with a method such as `bigseg.Gaussian(sigma=0.5)`. See `segment`."""
     if not isinstance(method, Filter):
         raise BigsegError(f"Give a filter, such as bigseg.Gaussian(sigma=0.5), not {method!r}.")
     selection, execution = split_options(options, Selection, Execution)

@@ -22,7 +22,7 @@ from bigseg.io.selection import Selection
 from bigseg.io.tiff_writer import tiff_type, write_tiff
 from bigseg.io.volume import Volume
 from bigseg.io.zarr_arrays import ZarrArray
-from bigseg.ops.write import pyramid_cost, write_pyramid
+from bigseg.ops.write import pyramid_cost, write_pyramid, write_to_memory
 from bigseg.runtime.execution import Execution
 from bigseg.runtime.output import Output
 from bigseg.runtime.plan import Cost, Plan, Step, Tiling
@@ -98,9 +98,7 @@ class Product:
         return folder / "result.tif"
 
     def _load(self, run: Run) -> np.ndarray:
-        volumes, folder = self.frames(run), run.new_folder("result")
-        write_pyramid(run, folder, self.description, volumes, self._levels(None))
-        return ZarrArray(folder / "0").read((slice(None),))
+        return write_to_memory(run, self.description, self.frames(run))
 
     def _require_room(self) -> None:
         from dask.utils import format_bytes

@@ -49,7 +49,8 @@ def _parameter(name: str, field: FieldInfo, panel: str | None) -> inspect.Parame
         annotation: Any = Annotated[bool, typer.Option(flag, help=text, rich_help_panel=panel)]
         return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=False, annotation=annotation)
     if field.default is not None and not field.is_required():
-        text = f"{text} Default: {','.join(map(str, field.default)) if isinstance(field.default, tuple) else field.default}."
+        default = ",".join(map(str, field.default)) if isinstance(field.default, tuple) else field.default
+        text = f"{text} Default: {default}."
     metavar = "|".join(get_args(field.annotation)) if get_origin(field.annotation) is Literal else "VALUE"
     annotation = Annotated[str | None, typer.Option(flag, help=text, metavar=metavar, rich_help_panel=panel)]
     return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)

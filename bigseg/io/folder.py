@@ -1,4 +1,4 @@
-"""A folder on a file system or in an object store. Each write is atomic, and durable once it returns."""
+"""A folder on a file system or in an object store. Each write is atomic."""
 
 import os
 import re
@@ -14,11 +14,11 @@ _S3 = "s3://"
 
 
 @cache
-def tensorstore_context() -> Any:
+def tensorstore_context(durable: bool = True) -> Any:
     import tensorstore
 
     # Without a bound, an unreachable server would be tried for a quarter of an hour.
-    return tensorstore.Context({"s3_request_retries": {"max_retries": 7, "max_delay": "10s"}})
+    return tensorstore.Context({"s3_request_retries": {"max_retries": 7, "max_delay": "10s"}, "file_io_sync": durable})
 
 
 def reason(error: Exception) -> str:
@@ -37,10 +37,10 @@ def storage_errors(action: str) -> Iterator[None]:
 
 
 @lru_cache(maxsize=256)
-def _open(folder: "Folder") -> Any:
+def _open(folder: "Folder", durable: bool = False) -> Any:
     import tensorstore
 
-    return tensorstore.KvStore.open(folder.spec, context=tensorstore_context()).result()
+    return tensorstore.KvStore.open(folder.spec, context=tensorstore_context(durable)).result()
 
 
 @dataclass(frozen=True)
@@ -112,10 +112,13 @@ class Folder:
             result = _open(self).read(name, byte_range=part).result()
         return (result.value if result.state == "value" else None), result.stamp.generation
 
-    def write(self, name: str, data: bytes | None, if_version: bytes | None = None) -> bytes:
-        """Writes or, given None, deletes. Returns the new version, which is empty if `if_version` was not current."""
+    def write(self, name: str, data: bytes | None, if_version: bytes | None = None, durable: bool = False) -> bytes:
+        """Writes or, given None, deletes. Returns the new version, which is empty if `if_version` was not current.
+
+        Only a `durable` write is sure to survive a power cut.
+        """
         with storage_errors(f"write {self / name}"):
-            return _open(self).write(name, data, if_equal=if_version).result().generation
+            return _open(self, durable).write(name, data, if_equal=if_version).result().generation
 
     @property
     def _tree(self) -> Any:

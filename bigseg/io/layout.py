@@ -31,13 +31,20 @@ def shard_shape(shape: Triple) -> Triple:
 @dataclass(frozen=True)
 class Level:
     shape: Triple
-    shard: Triple
+    pitch: Triple  # from one shard to the next; powers of two
     step: Triple = (1, 1, 1)  # voxels of the level above per voxel
     scale: Triple = (1, 1, 1)  # voxels of the full resolution per voxel
 
     @property
     def chunk(self) -> Triple:
-        return compact_box(self.shard, _CHUNK_VOXELS)
+        """Along an axis that one shard spans, the chunks share the axis out evenly: padding costs time to encode."""
+        cube = compact_box(self.pitch, _CHUNK_VOXELS)
+        even = ceil_div(self.shape, ceil_div(self.shape, cube))
+        return triple(e if n <= p else c for e, c, n, p in zip(even, cube, self.shape, self.pitch, strict=True))
+
+    @property
+    def shard(self) -> Triple:
+        return times(self.chunk, ceil_div(map(min, self.pitch, self.shape), self.chunk))
 
 
 def pyramid(shape: Triple, voxel_size: KnownSizes) -> list[Level]:
@@ -52,6 +59,6 @@ def pyramid(shape: Triple, voxel_size: KnownSizes) -> list[Level]:
         lengths = {axis: spacing[axis] * above.scale[axis] for axis in range(3) if above.shape[axis] > 1}
         step = triple(2 if axis in lengths and lengths[axis] < 1.99 * min(lengths.values()) else 1 for axis in range(3))
         smaller = ceil_div(above.shape, step)
-        shard = ceil_div(above.shard, step) if len(levels) % 2 else compact_box(smaller, budget)
-        levels.append(Level(smaller, shard, step, times(above.scale, step)))
+        pitch = ceil_div(above.pitch, step) if len(levels) % 2 else compact_box(smaller, budget)
+        levels.append(Level(smaller, pitch, step, times(above.scale, step)))
     return levels

@@ -30,6 +30,12 @@ class HeldArray(Source):
     def read(self, region: tuple[slice, ...]) -> np.ndarray:
         return np.asarray(to_host(self.array[region]))
 
+    def write(self, region: tuple[slice, ...], voxels: np.ndarray) -> None:
+        self.array[region] = voxels
+
+    def shard_sizes(self, region: tuple[slice, ...]) -> list[int]:
+        return []
+
     def is_zero(self, region: tuple[slice, ...]) -> bool:
         corner = tuple(part.start for part in region)
         return isinstance(self.array, np.ndarray) and not (self.array[corner] or self.array[region].any())

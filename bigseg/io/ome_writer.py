@@ -66,7 +66,7 @@ def write_group(folder: Folder, name: str, description: Description, provenance:
     if description.channel_names:
         provenance = provenance | {"channel_names": description.channel_names}
     group = {"zarr_format": 3, "node_type": "group", "attributes": {"ome": ome, "bigseg": provenance}}
-    folder.write("zarr.json", json.dumps(group, indent=2).encode())
+    folder.write("zarr.json", json.dumps(group, indent=2).encode(), durable=True)
 
 
 def _transforms(description: Description, level: Level) -> list[dict[str, Any]]:

@@ -29,7 +29,7 @@ def write_tiff(image: Image, path: str, provenance: dict[str, Any]) -> None:
 
     dtype, shape = tiff_type(image.dtype), tuple(map(image.size_of, "tzcyx"))
     depth, height, width = image.voxel_size
-    calibration = {"unit": "um", "spacing": depth or 0} if width and height else {}
+    calibration: dict[str, Any] = {"unit": "um", "spacing": depth or 0} if width and height else {}
     with storage_errors(f"write {path}"), open(path, "wb") as file:
         tifffile.imwrite(
             file,

@@ -65,7 +65,7 @@ class ZarrArray(Source):
             "codecs": [{"name": "sharding_indexed", "configuration": sharding}],
             "attributes": {},
         }
-        location.write("zarr.json", json.dumps(metadata, indent=2).encode())
+        location.write("zarr.json", json.dumps(metadata, indent=2).encode(), durable=True)
         return ZarrArray(location)
 
     @property

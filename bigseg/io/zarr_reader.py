@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from bigseg.errors import BigsegError
+from bigseg.geometry import three
 from bigseg.io.folder import Folder
 from bigseg.io.image import AXES, UNKNOWN_AXIS, Image, usual_axes
 from bigseg.io.selection import Selection, pick_scene
@@ -124,6 +125,5 @@ def _level(group: Node, name: str, dataset: dict[str, Any]) -> Image:
         unit = described[position].get("unit") if position >= 0 else None
         sizes.append(voxel_length(scale, unit))
         origin.append(offset * (micrometres_per(unit) or 1 / (scale or 1)))
-    return replace(
-        image, voxel_size=tuple(sizes), origin=tuple(origin), channel_names=channels if any(channels) else ()
-    )  # type: ignore[arg-type]
+    names = channels if any(channels) else ()
+    return replace(image, voxel_size=three(sizes), origin=three(origin), channel_names=names)

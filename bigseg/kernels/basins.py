@@ -38,14 +38,15 @@ def find_basins(block: PaddedBlock, crossings: Table, markers: Array) -> tuple[A
     # A voxel points to the next one downhill, or holds the complement of its basin once that is known.
     pointer = xp.full(keys.shape, ~0, np.int32)
     is_bottom = xp.zeros(keys.shape, bool)
-    lowest = row_buffer(keys, keys.shape[2], np.uint32)
-    _descend(keys, pointer, is_bottom, lowest, offsets, len(offsets), *layout)
+    lowest, steps = (row_buffer(keys, keys.shape[2], dtype) for dtype in (np.uint32, np.int32))
+    _descend(keys, pointer, is_bottom, lowest, steps, offsets[len(offsets) // 2 :], len(offsets) // 2, *layout)
     is_bottom.reshape(-1)[crossings.inside[pointer.take(crossings.inside) == crossings.outside]] = True
     is_bottom.reshape(-1)[markers] = True
     bottoms = xp.flatnonzero(is_bottom)
     pointer.reshape(-1)[bottoms] = ~xp.arange(1, len(bottoms) + 1, dtype=np.int32)
-    for backwards in (True, False, True):
-        _jump(pointer, pointer.size, backwards)
+    _jump(pointer, further := xp.empty_like(pointer), pointer.size)
+    _jump(further, pointer, pointer.size)
+    del further
     _reach_bottoms(pointer, pointer.size)
     return xp.invert(pointer, out=pointer), bottoms
 
@@ -76,39 +77,38 @@ def _directions(connectivity: int, shape: Triple) -> np.ndarray:
 
 @Kernel
 def _descend(
-    keys: Array, pointer: Array, is_bottom: Array, lowest: Array, offsets: Array, neighbours: int,
+    keys: Array, pointer: Array, is_bottom: Array, lowest: Array, steps: Array, ahead: Array, directions: int,
     rows: int, height: int, width: int, plane_stride: int, row_stride: int, first: int,
 ) -> None:  # fmt: skip
-    own, half = team() * row_stride, neighbours // 2
+    own = team() * row_stride
     for row in range(team(), rows, teams()):
         at = first + row_start(row, height, plane_stride, row_stride)
         for x in range(lane(), width, lanes()):
-            lowest[own + x] = keys[at + x]
-            pointer[at + x] = np.int32(at + x)
-        # Outwards from the voxel, so that the first in raster order wins a tie.
-        for n in range(half):
-            before, after = at + offsets[half - 1 - n], at + offsets[half + n]
+            lowest[own + x], steps[own + x] = keys[at + x], np.int32(0)
+        # Outwards from the voxel, so that the first in raster order wins a tie. Masks stand in for branches.
+        for n in range(directions):
+            step = np.int32(ahead[n])
             for x in range(lane(), width, lanes()):
-                key, to = lowest[own + x], pointer[at + x]
-                key_before, key_after = keys[before + x], keys[after + x]
-                to = np.int32(before + x) if key_before <= key else to
-                key = min(key, key_before)
-                pointer[at + x] = np.int32(after + x) if key_after < key else to
-                lowest[own + x] = min(key, key_after)
+                before, after, held = keys[at + x - step], keys[at + x + step], steps[own + x]
+                key = min(lowest[own + x], before)
+                held = np.int32(held ^ ((held ^ -step) & -np.int32(key == before)))
+                steps[own + x] = np.int32(held ^ ((held ^ step) & -np.int32(after < key)))
+                lowest[own + x] = min(key, after)
         for x in range(lane(), width, lanes()):
-            to = pointer[at + x] | np.int32(-np.int32(keys[at + x] == ABSENT))
-            pointer[at + x] = np.int32(to)
-            is_bottom[at + x] = np.int32(to) == np.int32(at + x)
+            is_absent = keys[at + x] == ABSENT
+            pointer[at + x] = np.int32(np.int32(at + x + steps[own + x]) | -np.int32(is_absent))
+            is_bottom[at + x] = (steps[own + x] == 0) & (not is_absent)
 
 
 @Kernel
-def _jump(pointer: Array, count: int, backwards: bool) -> None:
-    # Without branches. Voxel 0 is in the halo, where a finished voxel's idle read does no harm.
-    for step in range(thread(), count, threads()):
-        voxel = count - 1 - step if backwards else step
+def _jump(pointer: Array, further: Array, count: int) -> None:
+    # Without branches: a finished voxel reads voxel 0, in the halo, whose bits are all set.
+    for voxel in range(thread(), count, threads()):
         to = pointer[voxel]
-        finished = to >> 31
-        pointer[voxel] = np.int32((to & finished) | (pointer[to & ~finished] & ~finished))
+        for _ in range(2):
+            finished = np.int32(to >> 31)
+            to = np.int32(pointer[to & ~finished] & (to | ~finished))
+        further[voxel] = to
 
 
 @Kernel

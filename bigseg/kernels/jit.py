@@ -49,7 +49,7 @@ class Helper:
 
         from bigseg.kernels.cpu import NoAliasCompiler
 
-        options = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+        options: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
         if isinstance(self, Kernel):
             return numba.jit(self._bound("cpu"), cache=True, pipeline_class=NoAliasCompiler, **options)
         return numba.jit(self._bound("cpu"), inline="always", **options)
@@ -79,7 +79,7 @@ class Kernel(Helper):
             flat = tuple(_checked(a).reshape(-1) if on_gpu(a) else np.asarray(a)[()] for a in arguments)
             self.gpu((GPU_TEAMS,), (GPU_LANES,), flat)
             return
-        signature = tuple([a.dtype if type(a) is np.ndarray else type(a) for a in arguments])
+        signature: Any = tuple([a.dtype if type(a) is np.ndarray else type(a) for a in arguments])
         addresses = [_checked(a).ctypes.data if type(a) is np.ndarray else a for a in arguments]
         _entry_point(self, signature)(*addresses)
 

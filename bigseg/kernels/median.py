@@ -50,7 +50,7 @@ def _find_medians(
 ) -> None:  # fmt: skip
     own, half = team() * _SEGMENT, np.uint16(neighbours // 2)
     for at in range(team() * _SEGMENT, length, teams() * _SEGMENT):
-        count = min(length - at, np.int64(_SEGMENT))
+        count = min(length - at, _SEGMENT)
         for b in range(bit_count):
             bit = bits[b]
             for x in range(lane(), count, lanes()):

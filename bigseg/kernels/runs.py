@@ -135,7 +135,7 @@ def _paint(
         at = first + row_start(row, height, plane_stride, row_stride)
         run, done = first_run[row], np.int64(0)
         while done < width:
-            value, stop = values[run], min(np.int64(stops[run] - starts[row]), width)
+            value, stop = values[run], np.int64(min(stops[run] - starts[row], width))
             if value != 0:
                 for x in range(done, stop):
                     canvas[at + x] = value

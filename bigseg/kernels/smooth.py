@@ -97,7 +97,7 @@ def _smooth_floats(
     per_stretch = (length + _SEGMENT - 1) // _SEGMENT
     for segment in range(team(), stretches * per_stretch, teams()):
         stretch, start = segment // per_stretch, segment % per_stretch * _SEGMENT
-        at, count = stretch * stride + start + radius * step, min(length - start, np.int64(_SEGMENT))
+        at, count = stretch * stride + start + radius * step, min(length - start, _SEGMENT)
         _sum_taps(image, at, result, stretch * length + start, weights, radius, step, count)
 
 
@@ -110,7 +110,7 @@ def _smooth_integers(
     half, bits = np.uint64((1 << shift) >> 1), np.uint64(shift & 31)
     for segment in range(team(), stretches * per_stretch, teams()):
         stretch, start = segment // per_stretch, segment % per_stretch * _SEGMENT
-        at, count = stretch * stride + start + radius * step, min(length - start, np.int64(_SEGMENT))
+        at, count = stretch * stride + start + radius * step, min(length - start, _SEGMENT)
         _sum_taps(image, at, sums, own, weights, radius, step, count)
         for x in range(lane(), count, lanes()):
             result[stretch * length + start + x] = np.uint32((np.uint64(sums[own + x]) + half) >> bits)

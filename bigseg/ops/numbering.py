@@ -75,8 +75,9 @@ class Labels(Volume):
         return labels
 
     def is_zero(self, box: Box) -> bool:
-        tiles = self.objects.tiles.overlapping(box)
-        return not any(self.numbers.of(self.objects.resolved[tile]["anchors"]).any() for tile in tiles)
+        """Only where at most one object, such as the background, lies: elsewhere looking costs as much as reading."""
+        anchors = (self.objects.resolved[tile]["anchors"] for tile in self.objects.tiles.overlapping(box))
+        return all(len(each) < 2 and not self.numbers.of(each).any() for each in anchors)
 
 
 @dataclass(frozen=True)

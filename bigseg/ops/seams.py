@@ -95,19 +95,27 @@ class Seams:
             records.append(run.map(f"seams {number}", task, grids[number]))
         return Seams(grids, records)
 
-    def objects_of(self, fate: Table, index: int, round_number: int = 0) -> tuple[Table, np.ndarray]:
-        """Follows nodes from a task's record to their ends. Returns objects, and each node's row among them."""
-        found, result = [self.records[round_number][index]["objects"]], fate.row.copy()
-        for group in np.unique(fate.group[fate.group != FINISHED]):
-            sent = np.flatnonzero(fate.group == group)
-            onward = self.records[round_number + 1][group][f"fate/{index}"][fate.row[sent]]
-            objects, rows = self.objects_of(onward, group, round_number + 1)
-            result[sent] = rows + sum(map(len, found))
-            found.append(objects)
-        objects = Table.concat(found)
-        used = np.zeros(len(objects), bool)
-        used[result] = True
-        return objects[used], dense_ranks(used).take(result)
+    def objects_of(self, tile: int) -> tuple[Table, np.ndarray]:
+        """Follows a tile's nodes through the rounds. Returns the objects they end in, and each node's row there."""
+        fate = self.records[0][tile]["fate"]
+        source, group, row = np.full(len(fate), -1), np.full(len(fate), tile), fate.row
+        found, result, travelling = [], np.empty(len(fate), int), np.arange(len(fate))
+        for records in self.records:
+            onward = np.empty(len(travelling), int)
+            for index in np.unique(group) if found else [tile]:
+                record, here = records[index], np.flatnonzero(group == index)
+                for sender in np.unique(source[here]):
+                    sent = here[source[here] == sender]
+                    ends = fate if sender < 0 else record[f"fate/{sender}"][row[sent]]
+                    onward[sent], row[sent] = ends.group, ends.row
+                ended = here[onward[here] == FINISHED]
+                if len(ended) or not found:
+                    rows, inverse = np.unique(row[ended], return_inverse=True)
+                    result[travelling[ended]] = sum(map(len, found)) + inverse
+                    found.append(record["objects"][rows])
+            goes_on = onward != FINISHED
+            travelling, source, group, row = travelling[goes_on], group[goes_on], onward[goes_on], row[goes_on]
+        return Table.concat(found), result
 
 
 def _settle_group(grids: list[Grid], previous: Records, depth: int, index: int) -> Sections:

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from math import prod
+from typing import Any
 
 import numpy as np
 
@@ -69,11 +70,12 @@ def _store_lazy(run: Run, image: Image, writer: ShardWriter) -> None:
 
     voxels = lazy_voxels(image)[writer.frame].rechunk(writer.grid.pitch).astype(image.dtype)
     scheduler = "threads" if run.cluster.in_this_process else run.cluster.client
-    dask.array.store(voxels, _Sink(writer.targets[0][0], writer.frame), lock=False, scheduler=scheduler)
+    sink: Any = _Sink(writer.targets[0][0], writer.frame)
+    dask.array.store(voxels, sink, lock=False, scheduler=scheduler)
 
 
 class _Sink:
-    def __init__(self, array: ZarrArray, frame: tuple[int, ...]) -> None:
+    def __init__(self, array: ZarrArray | HeldArray, frame: tuple[int, ...]) -> None:
         self.array, self.leading = array, tuple(slice(at, at + 1) for at in frame)
 
     def __setitem__(self, region: tuple[slice, ...], voxels: np.ndarray) -> None:

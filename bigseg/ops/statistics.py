@@ -68,7 +68,7 @@ def _values(image: Volume, mask: Volume | None, box: Box) -> tuple[np.ndarray, i
         return np.zeros(0, image.dtype), 1
     inside = mask.read(box) if mask else None
     if image.is_zero(box):
-        return np.zeros(1, image.dtype), box.size if inside is None else np.count_nonzero(inside)
+        return np.zeros(1, image.dtype), box.size if inside is None else int(np.count_nonzero(inside))
     return image.read(box) if inside is None else image.read(box)[inside], 1
 
 

@@ -108,7 +108,7 @@ def _label_box(labeller: BlockLabeller, block: Triple, box: Box) -> Fragments:
 
 
 def _resolve(seams: Seams, needs_marker: bool, index: int) -> Sections:
-    objects, rows = seams.objects_of(seams.records[0][index]["fate"], index)
+    objects, rows = seams.objects_of(index)
     anchors, first, same = np.unique(objects.anchor, return_index=True, return_inverse=True)
     tiles = seams.grids[0]
     owned = objects[first[tiles[index].holds(coordinates(anchors, tiles.shape))]]

@@ -1,6 +1,6 @@
 """Writes volumes as sharded arrays. A task writes whole shards, whatever the blocks were."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from math import prod
 
@@ -10,6 +10,7 @@ from bigseg.geometry import Box, Grid, Triple, ceil_div, times
 from bigseg.io.folder import Folder
 from bigseg.io.image import Image
 from bigseg.io.layout import Level
+from bigseg.io.memory import HeldArray
 from bigseg.io.ome_writer import Description, create_level
 from bigseg.io.volume import Volume
 from bigseg.io.zarr_arrays import ZarrArray
@@ -33,22 +34,36 @@ def write_pyramid(
         for number in range(0, len(levels), 2):
             if number:
                 above = Image(arrays[number - 1], "the output", description.axes).volume(frame)
-                volume = _Shrunk(above, levels[number], levels[number - 1].shard, shrink)
+                volume = _Shrunk(above, levels[number], levels[number - 1].pitch, shrink)
             targets = [
                 (array, level.step) for array, level in zip(arrays[number : number + 2], levels[number:], strict=False)
             ]
             grid = (
-                Grid(volume.shape, levels[number].shard)
+                Grid(volume.shape, levels[number].pitch)
                 if number
-                else run.tiling(volume.shape).whole_shards(levels[0].shard)
+                else run.tiling(volume.shape).whole_shards(levels[0].pitch)
             )
             write_shards(run, "pyramid" if number else "write", ShardWriter(volume, grid, frame, targets, shrink))
 
 
+def write_to_memory(run: Run, description: Description, volumes: list[Volume]) -> np.ndarray:
+    folder, level = run.new_folder("result"), description.levels[0]
+    if not run.cluster.in_this_process:
+        write_pyramid(run, folder, description, volumes, [level])
+        return ZarrArray(folder / "0").read((slice(None),))
+    # No record of an earlier run can stand for voxels in this one's memory.
+    run.forget_later_stages(folder)
+    held = HeldArray(np.zeros(description.shape, np.result_type(*(volume.dtype for volume in volumes))))
+    for frame, volume in zip(np.ndindex(description.shape[:-3]), volumes, strict=True):
+        grid = run.tiling(volume.shape).whole_shards(level.pitch)
+        write_shards(run, "write", ShardWriter(volume, grid, frame, [(held, level.step)]))
+    return held.array
+
+
 def pyramid_cost(tiling: Tiling, levels: list[Level], dtype: np.dtype, source: Step) -> list[Step]:
     """`source` is the memory that reading one task's voxels takes, besides the voxels."""
-    grids = [tiling.whole_shards(levels[0].shard)] + [Grid(level.shape, level.shard) for level in levels[2::2]]
-    files = sum(len(Grid(level.shape, level.shard)) + 1 for level in levels)
+    grids = [tiling.whole_shards(levels[0].pitch)] + [Grid(level.shape, level.pitch) for level in levels[2::2]]
+    files = sum(len(Grid(level.shape, level.pitch)) + 1 for level in levels)
     memory = (3 * dtype.itemsize + 2) * prod(grids[0].pitch) + source.host_memory
     stages = ("write",) + ("pyramid",) * (len(grids) - 1)
     return [Step(stages, sum(map(len, grids)), source.memory, memory, 0, files, source.largest_array)]
@@ -65,7 +80,7 @@ class ShardWriter:
     volume: Volume
     grid: Grid
     frame: tuple[int, ...]
-    targets: list[tuple[ZarrArray, Triple]]
+    targets: Sequence[tuple[ZarrArray | HeldArray, Triple]]
     shrink: Shrink = first_of_each
 
     def __call__(self, index: int) -> Sections:

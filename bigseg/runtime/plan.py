@@ -163,6 +163,7 @@ def _obstacle(plan: Plan, steps: list[Step], resources: Resources) -> str | None
         if needed > _USABLE_MEMORY * present:
             return (
                 f"{blocks} need {format_bytes(needed)} of {kind} per worker with {plan.threads_per_worker} thread(s), "
-                f"but a worker can use {format_bytes(int(_USABLE_MEMORY * present))}. Use a smaller --block or {remedy}."
+                f"but a worker can use {format_bytes(int(_USABLE_MEMORY * present))}. "
+                f"Use a smaller --block or {remedy}."
             )
     return None

@@ -1,7 +1,8 @@
 """What a task leaves in scratch: one file of named sections, each checksummed and readable on its own.
 
 A file is the header's length and CRC, the header (name → offset, length, CRC), and the sections. All is MessagePack,
-with arrays compressed by Blosc. A record is the proof that its task is done.
+with arrays compressed by Blosc. A record is the proof that its task is done. It is not flushed to disk, since one
+that a power cut damages is found out and computed again.
 """
 
 import struct

@@ -77,9 +77,12 @@ class Run:
                     ) from None
                 log.warning(f"A record of the stage {folder.name} is damaged, and is computed again.")
                 repaired.add(damage.args)
-                for later in (name for name in self.scratch.entries() if name > folder.name):
-                    (self.scratch / later).remove()
+                self.forget_later_stages(folder)
                 folder.write(_COMPLETE, None)
+
+    def forget_later_stages(self, folder: Folder) -> None:
+        for later in (name for name in self.scratch.entries() if name > folder.name):
+            (self.scratch / later).remove()
 
     def tiling(self, shape: Triple) -> Tiling:
         return Tiling(shape, self.block)

@@ -46,7 +46,7 @@ class Workspace:
         self.discard()
         scratch.remove()
         settings = {"format": SCRATCH_FORMAT, "block": block, "scratch": scratch.path}
-        self.own.write("run.json", json.dumps(settings).encode())
+        self.own.write("run.json", json.dumps(settings).encode(), durable=True)
         return block, scratch
 
     def discard(self, everything: bool = False) -> None:

@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 from pydantic import model_validator
 
-from bigseg.geometry import Box, Triple, flat_index, triple
+from bigseg.geometry import Box, Triple, flat_index, three, triple
 from bigseg.io.volume import Volume
 from bigseg.kernels.arrays import Array
 from bigseg.kernels.noise import stream_key, uniform
@@ -93,7 +93,7 @@ class Tissue(Simulation):
         voxels = [np.arange(start, stop) for start, stop in zip(box.start, box.stop, strict=True)]
         cells = [np.clip(v * n // size, 0, n - 1) for v, n, size in zip(voxels, lattice, self.shape, strict=True)]
         around = np.meshgrid(*(np.arange(c[0] - 1, c[-1] + 2) for c in cells), indexing="ij")
-        index, exists = flat_index(around, lattice), Box.whole(lattice).holds(tuple(around))
+        index, exists = flat_index(around, lattice), Box.whole(lattice).holds(three(around))
 
         def in_units(axis: int, voxel: np.ndarray) -> np.ndarray:
             return (np.floor(voxel * scale[axis]) - np.floor(box.start[axis] * scale[axis])).astype(np.int32)

@@ -1,5 +1,6 @@
 """Memory, files and tasks follow the block and the shard, never the volume."""
 
+import itertools
 import json
 import os
 import re
@@ -120,7 +121,7 @@ def test_no_seam_task_has_more_than_27_senders(counts):
     grids = round_grids(Grid(tuple(256 * n - 7 for n in counts), (256, 256, 256)))
     assert len(grids[-1]) == 1
     assert sum(map(len, grids[1:])) < 4 * len(grids[0])
-    for senders, groups in zip(grids, grids[1:], strict=False):
+    for senders, groups in itertools.pairwise(grids):
         assert max(len(senders.overlapping(groups[i])) for i in range(0, len(groups), 1 + len(groups) // 500)) <= 27
 
 
