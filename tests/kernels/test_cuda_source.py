@@ -104,13 +104,15 @@ def test_nvidias_compiler_takes_every_kernel(emulated):
     bodies = [source.replace('#include "cupy/float16.cuh"', "") for source in emulated[1].sources]
     program = '#include "cupy/carray.cuh"\n#include "cupy/float16.cuh"\n'
     program += "".join(f"namespace k{n} {{{body}\n}}\n".replace('extern "C"', "") for n, body in enumerate(bodies))
+    own = f"{cupy.__path__[0]}/_core/include"
+    headers = [own, f"{own}/cupy/_cccl/libcudacxx", f"{own}/cupy/_cccl/thrust", f"{own}/cupy/_cccl/cub"]
     options = cupy._core.core.assemble_cupy_compiler_options(("-DCUPY_JIT_MODE", "--std=c++17"))
     nvrtc = cupy.cuda.nvrtc
     handle = nvrtc.createProgram(program, "kernels.cu", (), ())
     try:
         nvrtc.compileProgram(
             handle,
-            (*options, f"-I{cupy.__path__[0]}/_core/include", "-arch=sm_90", "--device-as-default-execution-space"),
+            (*options, *(f"-I{folder}" for folder in headers), "-arch=sm_90", "--device-as-default-execution-space"),
         )
     except nvrtc.NVRTCError:
         pytest.fail(nvrtc.getProgramLog(handle))

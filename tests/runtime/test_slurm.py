@@ -118,8 +118,10 @@ def test_jobs_that_cannot_start_are_reported(slurm, tissue, line, message):
     assert "Traceback" not in run.log.read_text()
 
 
-def test_the_one_node_script_in_deploy(slurm, tissue):
-    script = ROOT / "deploy/slurm/cpu-node.sbatch"
-    path = f"PATH={Path(sys.executable).parent}:{os.environ['PATH']}"
-    slurm(path, "sbatch", "--wait", "--cpus-per-task=2", "--mem=8G", script, *tissue.arguments)
+@pytest.mark.parametrize(("script", "more"), [("cpu-node", []), ("many-nodes", ["--cluster", "cluster.toml"])])
+def test_the_scripts_in_deploy(slurm, tissue, script, more):
+    Path("cluster.toml").write_text(CLUSTER.format(jobs=1, walltime="00:20:00"))
+    path, file = f"PATH={Path(sys.executable).parent}:{os.environ['PATH']}", ROOT / f"deploy/slurm/{script}.sbatch"
+    slurm(path, "sbatch", "--cpus-per-task=2", "--mem=8G", file, *tissue.arguments, *more)
+    wait_until(lambda: not slurm.jobs(), 300, 0.5)
     assert snapshot("out.zarr") == tissue.files
