@@ -1,8 +1,13 @@
 """Exact blockwise segmentation and scoring of cells and nuclei in 3D microscopy volumes of any size."""
 
+from bigseg.api.benchmarking import benchmark
+from bigseg.api.degradation import degrade
 from bigseg.api.demonstration import demo
 from bigseg.api.evaluation import evaluate
+from bigseg.api.exporting import export
 from bigseg.api.images import convert, filter, info, open
+from bigseg.api.measurement import measure
+from bigseg.api.reporting import report
 from bigseg.api.segmentation import segment
 from bigseg.api.simulation import simulate
 from bigseg.errors import BigsegError
@@ -11,25 +16,35 @@ from bigseg.methods.mars import Mars
 from bigseg.methods.threshold import Threshold
 from bigseg.metrics.scores import Scores
 from bigseg.runtime.plan import Plan
+from bigseg.simulations.artefacts import Blur, Noise, Overexposure, Underexposure
 from bigseg.simulations.tissue import Tissue
 from bigseg.version import __version__
 
 __all__ = [
     "BigsegError",
+    "Blur",
     "Gaussian",
     "Mars",
     "Median",
+    "Noise",
+    "Overexposure",
     "Plan",
     "Scores",
     "Threshold",
     "Tissue",
+    "Underexposure",
     "__version__",
+    "benchmark",
     "convert",
+    "degrade",
     "demo",
     "evaluate",
+    "export",
     "filter",
     "info",
+    "measure",
     "open",
+    "report",
     "segment",
     "simulate",
 ]

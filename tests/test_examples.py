@@ -4,10 +4,10 @@ import sys
 
 import pytest
 import yaml
+from support import ROOT
 
 import bigseg
 from bigseg.runtime.batch_file import BatchFile
-from support import ROOT
 
 
 def run(example, *arguments, **environment):

@@ -1,28 +1,44 @@
+import json
+import os
 from functools import partial
-from operator import ge
+from itertools import chain
 from typing import Annotated, Any
 
+import numpy as np
 from pydantic import Field
 
 from bigseg.api.inputs import MaskInput, mask_volumes
 from bigseg.api.job import Job
-from bigseg.errors import BigsegError
+from bigseg.api.labels import background_of, label_volume, open_aligned
+from bigseg.api.measurement import Layering, measure_objects, measuring_job
+from bigseg.api.reporting import first_stack, wall_profile
+from bigseg.api.results import Path, Product
 from bigseg.io.image import Image
-from bigseg.io.opening import open_image
+from bigseg.io.ome_writer import Description
 from bigseg.io.selection import Selection
+from bigseg.io.tables import encode_table
+from bigseg.io.volume import Volume
 from bigseg.kernels.table import Table
 from bigseg.log import log
 from bigseg.metrics.contingency import Contingency
-from bigseg.metrics.conventions import follows_mars_convention, with_background
+from bigseg.metrics.conventions import with_backgrounds
 from bigseg.metrics.scores import Scores
-from bigseg.ops.overlap import Overlaps, WholeNumbers, overlap_cost, overlaps
+from bigseg.ops.labels import Painted
+from bigseg.ops.overlap import Overlaps, overlap_cost, overlaps
 from bigseg.ops.staging import staged
-from bigseg.options import Options, split_options
+from bigseg.options import split_options
 from bigseg.runtime.execution import Execution
+from bigseg.runtime.files import ResultFolder
+from bigseg.runtime.output import Output
+from bigseg.runtime.plan import Step, Tiling
 from bigseg.runtime.run import Run
+from bigseg.runtime.session import Session, session_for
+
+_TABLES = [f"{side}_cells.{kind}" for side in ("truth", "predicted") for kind in ("csv", "parquet")]
+RESULT_FILES = ["summary.json", "scores.csv", *_TABLES, "wall_profile.csv", "report.html"]
 
 
-class Scoring(Options):
+class Scoring(Layering):
     truth_background: int | None = None
     """The truth's background id, besides 0. Default: 1 in files with the MARS convention."""
     prediction_background: int | None = None
@@ -31,72 +47,148 @@ class Scoring(Options):
     """A truth id whose voxels are left out of every score."""
     iou: Annotated[float, Field(gt=0, le=1)] = 0.5
     """The Jaccard index from which a pair counts for F1, AP and PQ."""
+    layers: bool = False
+    """Also score the layers L1, L2 and inner, as --out does."""
 
 
-def evaluate(truth: Any, prediction: Any, *, mask: Any = None, client: Any = None, **options: Any) -> Any:
+def evaluate(
+    truth: Any,
+    prediction: Any,
+    out: Path | None = None,
+    *,
+    image: Any = None,
+    mask: Any = None,
+    overwrite: bool = False,
+    client: Any = None,
+    **options: Any,
+) -> Any:
     """Scores a label volume against another, and returns `Scores`.
 
     Ids are any whole numbers, in any type. Time points are pooled, each with its own objects. Only voxels where
-    `mask` is not 0 count. `options` are those of `segment`, and truth_background, prediction_background, ignore, iou.
+    `mask` is not 0 count. The folder `out` gets the scores, tables of the cells, the error map and a report, which
+    shows `image`. `options` are those of `segment`, and those of `Scoring`.
     """
     scoring, selection, execution = split_options(options, Scoring, Selection, Execution)
-    sides = _open_pair(truth, prediction, selection)
-    inside, frames = MaskInput.open(mask, truth, selection), sides[0].frames
-
-    def count(run: Run) -> list[Overlaps]:
-        images, masks = [staged(run, side) for side in sides], mask_volumes(run, inside, len(frames))
-        pairs = ([WholeNumbers(image.volume(frame), image.name) for image in images] for frame in frames)
-        return [overlaps(run, first, second, mask) for (first, second), mask in zip(pairs, masks, strict=True)]
-
-    inputs = [*sides, *([inside.image] if inside else [])]
-    cost = partial(overlap_cost, first=sides[0].dtype, second=sides[1].dtype)
-    job = Job("evaluate", {}, inputs, sides[0].volume_shape, len(frames), cost, execution, client)
-    if execution.dry_run:
-        return job.plan()
-    return Scores.of(Contingency.of(_scored_tables(job.compute(count), sides, scoring)), scoring.iou)
-
-
-def _open_pair(truth: Any, prediction: Any, selection: Selection) -> list[Image]:
-    uncut = selection.model_copy(update={"roi": None, "time": None})
-    a, b = (
-        open_image(truth, uncut, "the truth").single_channel(),
-        open_image(prediction, uncut, "the prediction").single_channel(),
-    )
-    # One side may already be the chosen time point or region, as after `segment` with the same options.
-    cut = Selection(roi=selection.roi, time=selection.time)
-    sides = [_cut_unless_done(image, other, cut) for image, other in ((a, b), (b, a))]
-    if sides[0].shape != sides[1].shape:
-        raise BigsegError(f"The shapes differ: {a.name} is {a.shape} and {b.name} is {b.shape}.")
-    return sides
+    sides, picture = open_aligned({"the truth": truth, "the prediction": prediction}, image, selection)
+    inside = MaskInput.open(mask, truth if image is None else image, selection)
+    with session_for(execution, client) as session:
+        evaluation = _Evaluation(sides, picture and picture.single_channel(), inside, scoring, session)
+        with_layers = bool(scoring.layers or scoring.layer_table or scoring.min_contact or out is not None)
+        if execution.dry_run:
+            plan = evaluation.job.plan()
+            return plan.then(measuring_job(session, sides[0], None).plan()) if with_layers else plan
+        scoring.overrides()
+        if out is None:
+            return evaluation.score(with_layers)
+        folder, errors = (
+            ResultFolder(out, RESULT_FILES, overwrite),
+            Output(f"{os.fspath(out)}/errors.zarr", overwrite=True),
+        )
+        errors.require_apart_from(evaluation.inputs)
+        errors.require_replaceable()
+        return evaluation.write(folder, errors)
 
 
-def _cut_unless_done(image: Image, other: Image, cut: Selection) -> Image:
-    time = None if image.size_of("t") == 1 < other.size_of("t") else cut.time
-    if image.volume_shape == other.volume_shape:
-        return Selection(roi=cut.roi, time=time).apply(image)
-    is_larger = all(map(ge, image.volume_shape, other.volume_shape))
-    fits = is_larger and cut.region(image).shape == other.volume_shape
-    return Selection(roi=cut.roi if fits else None, time=time).apply(image)
+class _Evaluation:
+    def __init__(
+        self, sides: list[Image], image: Image | None, mask: MaskInput | None, scoring: Scoring, session: Session
+    ) -> None:
+        self.sides, self.image, self.mask, self.scoring, self.session = sides, image, mask, scoring, session
+        self.inputs, self.frames = [*sides, *([mask.image] if mask else [])], sides[0].frames
+        cost = partial(overlap_cost, first=sides[0].dtype, second=sides[1].dtype)
+        self.job = Job("evaluate", {}, self.inputs, sides[0].shape, cost, session)
 
+    def score(self, with_layers: bool) -> Scores:
+        counted, ignore = self.job.compute(self._count), self.scoring.ignore
+        tables = [
+            each.everywhere if ignore is None else each.everywhere[each.everywhere.first != ignore] for each in counted
+        ]
+        self.backgrounds = self._backgrounds(Table.concat(tables), Table.concat([each.on_border for each in counted]))
+        table = Contingency.of([with_backgrounds(each, *self.backgrounds) for each in tables])
+        if not with_layers:
+            return Scores.of(table, self.scoring.iou)
+        self.truth_cells = measure_objects(self.session, self.sides[0], None, self.scoring, self.backgrounds[0]).cells
+        return Scores.of(table, self.scoring.iou, self._layers_of(table))
 
-def _scored_tables(counted: list[Overlaps], sides: list[Image], scoring: Scoring) -> list[Table]:
-    tables = [each.everywhere for each in counted]
-    if scoring.ignore is not None:
-        tables = [table[table.first != scoring.ignore] for table in tables]
-    given = scoring.truth_background, scoring.prediction_background
-    for side, role, image, background in zip(("first", "second"), ("truth", "prediction"), sides, given, strict=True):
-        if background is None and not _is_own_segmentation(image):
-            everywhere, on_border = Table.concat(tables), Table.concat([each.on_border for each in counted])
-            if follows_mars_convention(side, everywhere, on_border):
-                background = 1
-                log.warning(
-                    f"Label 1 of {image.name} is taken for the background, as in files from MARS. "
-                    f"--{role}-background 0 makes it an object."
-                )
-        tables = [with_background(table, side, background or 0) for table in tables]
-    return tables
+    def write(self, folder: ResultFolder, errors: Output) -> Scores:
+        import pandas
 
+        from bigseg.reports.page import evaluation_page
 
-def _is_own_segmentation(image: Image) -> bool:
-    """A file that bigseg only converted keeps the convention that it had."""
-    return (image.provenance or {}).get("numbered", False)
+        scores = self.score(with_layers=True)
+        predicted = measure_objects(self.session, self.sides[1], None, Layering(), self.backgrounds[1]).cells
+        cells = [
+            verdicts.merge(measured.drop(columns=["voxels", "layer"]), how="left")
+            for verdicts, measured in ((scores.cells, self.truth_cells), (scores.predicted_cells, predicted))
+        ]
+        self._error_map(cells).make(errors, self.session, keep_if_same=True)
+        tables = {name: cells[name.startswith("predicted")] for name in _TABLES} | {
+            "scores.csv": pandas.DataFrame(scores.as_rows())
+        }
+        profile = self.image and wall_profile(self.session, self.sides[0], self.backgrounds[0], self.image)
+        tables |= {} if profile is None else {"wall_profile.csv": profile}
+        page = evaluation_page(first_stack(self.sides, self.backgrounds, cells, self.image), scores, cells[0], profile)
+        summary = {"bigseg": self.job.provenance | {"parameters": self.scoring.model_dump()}, **scores.as_dict()}
+        texts = {"summary.json": json.dumps(summary, indent=2), "report.html": page}
+        folder.write(
+            chain(
+                ((name, encode_table(table, name)) for name, table in tables.items()),
+                ((name, text.encode()) for name, text in texts.items()),
+            )
+        )
+        log.info(f"Wrote {folder.name}; open {folder.name}/report.html in a browser.")
+        return scores
+
+    def _volumes(self, run: Run) -> list[tuple[Volume, Volume, Volume | None]]:
+        (truth, prediction), masks = (
+            (staged(run, side) for side in self.sides),
+            mask_volumes(run, self.mask, len(self.frames)),
+        )
+        return [
+            (label_volume(truth, frame), label_volume(prediction, frame), mask)
+            for frame, mask in zip(self.frames, masks, strict=True)
+        ]
+
+    def _count(self, run: Run) -> list[Overlaps]:
+        return [overlaps(run, *volumes) for volumes in self._volumes(run)]
+
+    def _backgrounds(self, everywhere: Table, on_border: Table) -> list[int]:
+        backgrounds = []
+        for image, side, role in zip(self.sides, ("first", "second"), ("truth", "prediction"), strict=True):
+            counts = getattr(everywhere, side), everywhere.voxels, getattr(on_border, side), on_border.voxels
+            backgrounds.append(
+                background_of(image, getattr(self.scoring, f"{role}_background"), f"--{role}-background", *counts)
+            )
+        return backgrounds
+
+    def _layers_of(self, table: Contingency) -> np.ndarray:
+        import pandas
+
+        scored = pandas.DataFrame({"time": table.truth.times[1:], "label": table.truth.ids[1:]})
+        return scored.merge(self.truth_cells.filter(["time", "label", "layer"]), how="left").layer.cat.codes.to_numpy()
+
+    def _error_map(self, cells: list[Any]) -> Product:
+        """Each truth cell has its verdict's number, and so has a predicted cell in the true background."""
+        marked, tables = (cells[0], cells[1][cells[1].verdict == "in_background"]), []
+        for time in range(len(self.frames)):
+            now = [side[side.time == time] if "time" in side else side for side in marked]
+            tables.append(
+                {
+                    str(number): Table(
+                        label=side.label.to_numpy(), value=(side.verdict.cat.codes.to_numpy() + 1).astype(np.uint8)
+                    )
+                    for number, side in enumerate(now)
+                }
+            )
+
+        def frames(run: Run) -> list[Volume]:
+            volumes = zip(self._volumes(run), tables, strict=True)
+            return [
+                Painted([truth, found], run.share("verdicts", table), mask) for (truth, found, mask), table in volumes
+            ]
+
+        def cost(tiling: Tiling) -> list[Step]:
+            return [Step((), 0, host_memory=24 * tiling.tiles[0].size)]
+
+        description, parameters = Description.like(self.sides[0], is_labels=True), self.scoring.model_dump()
+        return Product("error map", parameters, self.inputs, description, np.dtype(np.uint8), cost, frames)

@@ -61,12 +61,15 @@ def convert(
         "labels", source.dtype.kind in "iu" and source.dtype.itemsize >= 4
     )
 
+    return copy_of(source, is_labels).deliver(out, overwrite, execution, client)
+
+
+def copy_of(source: Image, is_labels: bool) -> Product:
     def frames(run: Run) -> list[Volume]:
         return list(map(staged(run, source).volume, source.frames))
 
     description, parameters = Description.like(source, is_labels), {"labels": is_labels}
-    product = Product("convert", parameters, [source], description, source.dtype, lambda _: [Step((), 0)], frames)
-    return product.make(out, overwrite, execution, client)
+    return Product("convert", parameters, [source], description, source.dtype, lambda _: [Step((), 0)], frames)
 
 
 @returning_xarray
@@ -89,4 +92,4 @@ def filter(
 
     description = Description.like(source, is_labels=False)
     product = Product(f"filter {method.name}", method.model_dump(), [source], description, source.dtype, cost, frames)
-    return product.make(out, overwrite, execution, client)
+    return product.deliver(out, overwrite, execution, client)

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial, wraps
 from math import prod
 from typing import Any, ParamSpec
@@ -11,7 +11,6 @@ import numpy as np
 
 from bigseg.api.job import Job
 from bigseg.errors import BigsegError
-from bigseg.geometry import triple
 from bigseg.io.folder import Folder
 from bigseg.io.image import Image
 from bigseg.io.layout import Level
@@ -27,6 +26,7 @@ from bigseg.runtime.execution import Execution
 from bigseg.runtime.output import Output
 from bigseg.runtime.plan import Cost, Plan, Step, Tiling
 from bigseg.runtime.run import Run
+from bigseg.runtime.session import Session, session_for
 
 Path = str | os.PathLike[str]
 Arguments = ParamSpec("Arguments")
@@ -44,31 +44,26 @@ class Product:
     dtype: np.dtype
     cost: Cost
     frames: Frames
+    findings: dict[str, Any] = field(default_factory=dict)  # what `frames` found out, for the record
 
-    def job(self, out: Path | None, overwrite: bool, execution: Execution, client: Any) -> Job:
-        output, shape = None if out is None else Output(out, overwrite), self.description.shape
+    def job(self, output: Output | None, session: Session) -> Job:
         if output and output.is_tiff:
             tiff_type(self.dtype)
         cost = partial(self._cost, output)
-        return Job(
-            self.operation,
-            self.parameters,
-            self.inputs,
-            triple(shape[-3:]),
-            prod(shape[:-3]),
-            cost,
-            execution,
-            client,
-            output,
-        )
+        return Job(self.operation, self.parameters, self.inputs, self.description.shape, cost, session, output)
 
-    def make(self, out: Path | None, overwrite: bool, execution: Execution, client: Any) -> Image | Plan:
-        job = self.job(out, overwrite, execution, client)
-        if execution.dry_run:
-            return job.plan()
-        if out is not None:
-            job.write(partial(self._write, job))
-            return open_whole(out, Selection())
+    def deliver(self, out: Path | None, overwrite: bool, execution: Execution, client: Any) -> Image | Plan:
+        with session_for(execution, client) as session:
+            output = None if out is None else Output(out, overwrite)
+            return self.job(output, session).plan() if execution.dry_run else self.make(output, session)
+
+    def make(self, output: Output | None, session: Session, keep_if_same: bool = False) -> Image:
+        """`keep_if_same` is for one of several outputs, which an interrupted call may have finished."""
+        job = self.job(output, session)
+        if output:
+            if not (keep_if_same and output.holds(job.fingerprint)) or output.was_interrupted():
+                job.write(partial(self._write, job))
+            return open_whole(output.name, Selection())
         self._require_room()
         source, description = HeldArray(job.compute(self._load)), self.description
         facts = description.axes, description.voxel_size, description.origin, description.channel_names
@@ -85,7 +80,7 @@ class Product:
         """`numbered` says that bigseg gave the ids, so that the background is 0; a copy inherits it."""
         is_copy = self.operation == "convert"
         numbered = (self.inputs[0].provenance or {}).get("numbered", False) if is_copy else self.description.is_labels
-        return job.provenance | {"labels": self.description.is_labels, "numbered": numbered}
+        return job.provenance | {"labels": self.description.is_labels, "numbered": numbered} | self.findings
 
     def _write(self, job: Job, run: Run, folder: Folder) -> Folder:
         assert job.output

@@ -72,4 +72,4 @@ def segment(
     product = Product(
         f"segment {method.name}", method.model_dump(), inputs, description, np.dtype(np.uint32), cost, frames
     )
-    return product.make(out, overwrite, execution, client)
+    return product.deliver(out, overwrite, execution, client)

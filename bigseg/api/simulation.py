@@ -7,10 +7,10 @@ from bigseg.api.results import Path, Product, returning_xarray
 from bigseg.errors import BigsegError
 from bigseg.io.image import Image
 from bigseg.io.ome_writer import Description
-from bigseg.io.opening import open_whole
-from bigseg.io.selection import Selection
 from bigseg.runtime.execution import Execution
+from bigseg.runtime.output import Output
 from bigseg.runtime.plan import Plan, Step, Tiling
+from bigseg.runtime.session import session_for
 from bigseg.simulations.base import Simulation
 
 
@@ -21,25 +21,15 @@ def simulate(
     """Returns an image and its true labels, and writes them to `folder` as image.zarr and truth.zarr if it is given."""
     if not isinstance(simulation, Simulation):
         raise BigsegError(f"Give a simulation, such as bigseg.Tissue(shape=(64, 256, 256)), not {simulation!r}.")
-    execution = Execution(**options)
-    products = [_product(simulation, part) for part in ("image", "truth")]
-    places = [None if folder is None else f"{os.fspath(folder).rstrip('/')}/{part}.zarr" for part in ("image", "truth")]
-    jobs = [product.job(place, overwrite, execution, client) for product, place in zip(products, places, strict=True)]
-    if execution.dry_run:
-        return jobs[0].plan().then(jobs[1].plan())
-    # An image that is there already is kept only if it is the first half of this very command.
-    first, second = (job.output for job in jobs)
-    is_half_done = bool(first and second and first.holds(jobs[0].identify()) and not second.place.exists())
-    if second and not second.was_interrupted():
-        second.require_replaceable()
-    image = (
-        open_whole(places[0], Selection())
-        if is_half_done
-        else products[0].make(places[0], overwrite, execution, client)
-    )
-    truth = products[1].make(places[1], overwrite, execution, client)
-    assert isinstance(image, Image) and isinstance(truth, Image)
-    return image, truth
+    parts = ("image", "truth")
+    products = [_product(simulation, part) for part in parts]
+    outputs = [None if folder is None else Output(f"{os.fspath(folder)}/{part}.zarr", overwrite) for part in parts]
+    with session_for(execution := Execution(**options), client) as session:
+        if execution.dry_run:
+            return products[0].job(outputs[0], session).plan().then(products[1].job(outputs[1], session).plan())
+        if (last := outputs[-1]) and not last.was_interrupted():
+            last.require_replaceable()
+        return products[0].make(outputs[0], session, keep_if_same=True), products[1].make(outputs[1], session)
 
 
 def _product(simulation: Simulation, part: str) -> Product:

@@ -1,4 +1,6 @@
 import json
+from collections.abc import Callable
+from functools import partial
 from inspect import unwrap
 from typing import Annotated, Any
 
@@ -6,18 +8,23 @@ import typer
 
 import bigseg
 from bigseg.api.evaluation import Scoring
+from bigseg.api.exporting import MorphoNet, Neuroglancer
+from bigseg.api.measurement import Measuring
 from bigseg.cli.options import take, with_options
-from bigseg.io.image import Image
 from bigseg.io.selection import Selection
 from bigseg.log import log
 from bigseg.methods.base import Filter, Method
 from bigseg.methods.registry import FILTERS, METHODS
+from bigseg.options import Options
 from bigseg.runtime.execution import Execution
+from bigseg.simulations.artefacts import ARTEFACTS, Artefact
 from bigseg.simulations.base import Simulation
 from bigseg.simulations.tissue import Tissue
 
 Input = Annotated[str, typer.Argument(metavar="INPUT", help="A file, a Zarr folder or a Zarr URL.")]
 Output = Annotated[str, typer.Argument(metavar="OUTPUT", help="A name that ends in .zarr or .tif.")]
+Labels = Annotated[str, typer.Argument(metavar="LABELS")]
+Picture = Annotated[str | None, typer.Option(metavar="INPUT", help="The image that the labels belong to.")]
 Directory = Annotated[str, typer.Argument(metavar="DIR")]
 Overwrite = Annotated[
     bool, typer.Option("--overwrite", help="Replace a result of bigseg's, once the new one is whole.")
@@ -44,14 +51,15 @@ def _bigseg(
         log.setLevel("WARNING")
 
 
-def _show(result: Any, as_json: bool) -> None:
-    if isinstance(result, Image | tuple):
-        written = [image.name for image in (result if isinstance(result, tuple) else [result])]
-        log.info(f"Wrote {' and '.join(written)}.")
-        if as_json:
-            print(json.dumps({"written": written}))
-    else:
+def _show(result: Any, as_json: bool, written: str | None = None) -> None:
+    if isinstance(result, bigseg.Plan | bigseg.Scores):
         print(json.dumps(result.as_dict()) if as_json else result)
+        return
+    names = [written] if written else [image.name for image in (result if isinstance(result, tuple) else [result])]
+    if not written:
+        log.info(f"Wrote {' and '.join(names)}.")
+    if as_json:
+        print(json.dumps({"written": names}))
 
 
 def _group(name: str, text: str) -> typer.Typer:
@@ -64,7 +72,7 @@ def _group(name: str, text: str) -> typer.Typer:
 def demo(
     folder: Directory = "bigseg-demo", overwrite: Overwrite = False, as_json: Json = False, **options: Any
 ) -> None:
-    """Simulate a small organ, segment it and score the result."""
+    """Simulate a small organ, segment it, score the result and write a report."""
     _show(bigseg.demo(folder, overwrite=overwrite, **options), as_json)
 
 
@@ -107,12 +115,75 @@ def convert(
 def evaluate(
     truth: Annotated[str, typer.Argument(metavar="TRUTH")],
     prediction: Annotated[str, typer.Argument(metavar="PREDICTION")],
+    out: Annotated[str | None, typer.Option(metavar="DIR", help="Write tables, the error map and a report.")] = None,
+    image: Picture = None,
     mask: Mask = None,
+    overwrite: Overwrite = False,
     as_json: Json = False,
     **options: Any,
 ) -> None:
     """Score a segmentation against the truth."""
-    _show(bigseg.evaluate(truth, prediction, mask=mask, **options), as_json)
+    _show(bigseg.evaluate(truth, prediction, out, image=image, mask=mask, overwrite=overwrite, **options), as_json)
+
+
+@app.command()
+@with_options(Measuring, Selection, Execution)
+def measure(
+    labels: Labels,
+    table: Annotated[str, typer.Argument(metavar="TABLE", help="A name that ends in .parquet or .csv.")],
+    image: Picture = None,
+    contacts: Annotated[str | None, typer.Option(metavar="TABLE", help="Also list the cells that touch.")] = None,
+    overwrite: Overwrite = False,
+    as_json: Json = False,
+    **options: Any,
+) -> None:
+    """Measure each object's size, shape, neighbours, layer and intensities."""
+    result = bigseg.measure(labels, table, image=image, contacts=contacts, overwrite=overwrite, **options)
+    _show(result, as_json, written=table)
+
+
+@app.command()
+@with_options(Measuring, Selection, Execution)
+def report(
+    labels: Labels,
+    page: Annotated[str, typer.Argument(metavar="REPORT.html")],
+    image: Picture = None,
+    overwrite: Overwrite = False,
+    as_json: Json = False,
+    **options: Any,
+) -> None:
+    """Report on a segmentation that has no truth. With one, use evaluate --out."""
+    _show(bigseg.report(labels, page, image=image, overwrite=overwrite, **options), as_json, written=page)
+
+
+@app.command()
+@with_options(Execution)
+def benchmark(
+    study: Annotated[str, typer.Argument(metavar="STUDY.toml")],
+    folder: Directory,
+    as_json: Json = False,
+    **options: Any,
+) -> None:
+    """Run and score a study's stacks × methods × artefacts. Runs that are done are not repeated."""
+    _show(bigseg.benchmark(study, folder, **options), as_json, written=folder)
+
+
+def _add_viewer(group: typer.Typer, kind: type[Options]) -> None:
+    viewer: Any = kind.__name__.lower()
+
+    @group.command(viewer, help=kind.__doc__)
+    @with_options(kind, Selection, Execution)
+    def export(
+        labels: Labels,
+        folder: Directory,
+        image: Picture = None,
+        truth: Annotated[str | None, typer.Option(metavar="LABELS", help="The true labels.")] = None,
+        overwrite: Overwrite = False,
+        as_json: Json = False,
+        **options: Any,
+    ) -> None:
+        result = bigseg.export(viewer, labels, folder, image=image, truth=truth, overwrite=overwrite, **options)
+        _show(result, as_json, written=folder)
 
 
 def _add_method(group: typer.Typer, kind: type[Method]) -> None:
@@ -130,14 +201,14 @@ def _add_method(group: typer.Typer, kind: type[Method]) -> None:
         _show(unwrap(bigseg.segment)(image, method, output, mask=mask, overwrite=overwrite, **options), as_json)
 
 
-def _add_filter(group: typer.Typer, kind: type[Filter]) -> None:
+def _add_filter(function: Callable[..., Any], group: typer.Typer, kind: type[Filter | Artefact]) -> None:
     @group.command(kind.name, help=kind.__doc__)
     @with_options(kind, Selection, Execution)
     def filter(
         image: Input, output: Output, overwrite: Overwrite = False, as_json: Json = False, **options: Any
     ) -> None:
         method = take(kind, options)
-        _show(unwrap(bigseg.filter)(image, method, output, overwrite=overwrite, **options), as_json)
+        _show(unwrap(function)(image, method, output, overwrite=overwrite, **options), as_json)
 
 
 def _add_simulation(group: typer.Typer, kind: type[Simulation]) -> None:
@@ -150,7 +221,9 @@ def _add_simulation(group: typer.Typer, kind: type[Simulation]) -> None:
 
 for name, text, add, kinds in (
     ("segment", "Label the cells or nuclei of an image.", _add_method, METHODS),
-    ("filter", "Smooth or denoise an image.", _add_filter, FILTERS),
+    ("filter", "Smooth or denoise an image.", partial(_add_filter, bigseg.filter), FILTERS),
+    ("degrade", "Add one of Kar et al.'s artefacts to an image.", partial(_add_filter, bigseg.degrade), ARTEFACTS),
+    ("export", "Write files for a viewer.", _add_viewer, [MorphoNet, Neuroglancer]),
     ("simulate", "Write DIR/image.zarr and its labels, DIR/truth.zarr.", _add_simulation, [Tissue]),
 ):
     group = _group(name, text)

@@ -23,7 +23,8 @@ class Source(ABC):
 
     shape: tuple[int, ...]
     dtype: np.dtype
-    location: Folder | None = None  # None for arrays that only this process can read
+    location: Folder | None = None
+    is_held = False  # whether only this process can read it
     whole_planes = False  # whether reading any part of a plane costs as much as reading all of it
 
     @abstractmethod

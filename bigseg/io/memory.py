@@ -19,6 +19,8 @@ def _find(key: str) -> "HeldArray":
 class HeldArray(Source):
     """It pickles as a reference, which is good for workers in this process; others need a copy in storage."""
 
+    is_held = True
+
     def __init__(self, array: Any) -> None:
         self.array, self.shape, self.dtype, self._key = array, tuple(array.shape), np.dtype(array.dtype), uuid4().hex
         self.is_lazy = hasattr(array, "dask")

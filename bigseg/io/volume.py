@@ -35,15 +35,22 @@ class Volume(ABC):
 
 
 class Excerpt(Volume):
-    """One box of a volume held in memory, so that many small reads decode its chunks only once."""
+    """One box of a volume, held in memory from its first read on, so that many small reads decode it only once."""
 
     def __init__(self, volume: Volume, box: Box) -> None:
-        self.shape, self.dtype, self.box = volume.shape, volume.dtype, volume.clip(box)
-        self.voxels = volume.read(self.box)
+        self.volume, self.shape, self.dtype, self.box = volume, volume.shape, volume.dtype, volume.clip(box)
+        self._voxels: np.ndarray | None = None
+
+    def _part(self, box: Box) -> np.ndarray:
+        if self._voxels is None:
+            self._is_all_zero = self.volume.is_zero(self.box)
+            zeros = np.broadcast_to(self.dtype.type(0), self.box.shape)
+            self._voxels = zeros if self._is_all_zero else self.volume.read(self.box)
+        return self._voxels[box.within(self.box)]
 
     def read(self, box: Box) -> np.ndarray:
-        return np.ascontiguousarray(self.voxels[box.within(self.box)])
+        return np.ascontiguousarray(self._part(box))
 
     def is_zero(self, box: Box) -> bool:
-        part = self.voxels[box.within(self.box)]
-        return not (part[0].any() or part.any())
+        part = self._part(box)
+        return self._is_all_zero or not (part[0].any() or part.any())

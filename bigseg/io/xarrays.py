@@ -37,7 +37,7 @@ def to_xarray(image: Image) -> xarray.DataArray:
         attributes["bigseg"] = image.provenance
     data = lazy_voxels(image)
     array = xarray.DataArray(data, coordinates, list(image.axes), attrs=attributes).rename(None)
-    if image.source.location:
+    if not isinstance(image.source, HeldArray):
         array.encoding["bigseg"] = (data.name, image)
     return array
 

@@ -28,3 +28,19 @@ def to_host(array: Array) -> np.ndarray:
 def dense_ranks(chosen: Array) -> Array:
     """0, 1, 2… at the true entries."""
     return namespace(chosen).cumsum(chosen, dtype=np.int32) - np.int32(1)
+
+
+def sortable(image: Array) -> Array:
+    """Unsigned integers in the order of the values."""
+    codes = image.view(f"u{image.itemsize}")
+    sign = codes.dtype.type(1 << (8 * image.itemsize - 1))
+    if image.dtype.kind == "f":
+        return namespace(image).where(codes >= sign, ~codes, codes ^ sign)
+    return codes ^ sign if image.dtype.kind == "i" else codes
+
+
+def from_sortable(codes: Array, dtype: np.dtype) -> Array:
+    sign = codes.dtype.type(1 << (8 * codes.itemsize - 1))
+    if dtype.kind == "f":
+        return namespace(codes).where(codes >= sign, codes ^ sign, ~codes).view(dtype)
+    return (codes ^ sign).view(dtype) if dtype.kind == "i" else codes

@@ -3,7 +3,7 @@
 import numpy as np
 
 from bigseg.geometry import Triple, flat_index
-from bigseg.kernels.arrays import Array, namespace
+from bigseg.kernels.arrays import Array, from_sortable, namespace, sortable
 from bigseg.kernels.jit import Helper, Kernel, lane, lanes, row_buffer, team, teams
 
 _SEGMENT = 1024
@@ -11,7 +11,7 @@ _SEGMENT = 1024
 
 def median(image: Array, window: Triple) -> Array:
     """Trims the image by the window's radius; its sides are odd."""
-    xp, codes = namespace(image), _sortable(image)
+    xp, codes = namespace(image), sortable(image)
     depth, height, width = (size - side + 1 for size, side in zip(image.shape, window, strict=True))
     offsets = xp.asarray(flat_index(np.indices(window).reshape(3, -1), image.shape))
     # The image is taken as one long row, since short loops vectorise badly; what wraps around is cut off.
@@ -24,23 +24,7 @@ def median(image: Array, window: Triple) -> Array:
     counter = np.promote_types(np.min_scalar_type(len(offsets)), f"u{min(codes.itemsize, 4)}")
     guess, below = row_buffer(image, _SEGMENT, codes.dtype), row_buffer(image, _SEGMENT, counter)
     _find_medians(codes, result, guess, below, bits, unknown, offsets, len(offsets), int(length))
-    return _original(xp.ascontiguousarray(result[:depth, :height, :width]), image.dtype)
-
-
-def _sortable(image: Array) -> Array:
-    """Unsigned integers in the order of the values."""
-    codes = image.view(f"u{image.itemsize}")
-    sign = codes.dtype.type(1 << (8 * image.itemsize - 1))
-    if image.dtype.kind == "f":
-        return namespace(image).where(codes >= sign, ~codes, codes ^ sign)
-    return codes ^ sign if image.dtype.kind == "i" else codes
-
-
-def _original(codes: Array, dtype: np.dtype) -> Array:
-    sign = codes.dtype.type(1 << (8 * codes.itemsize - 1))
-    if dtype.kind == "f":
-        return namespace(codes).where(codes >= sign, codes ^ sign, ~codes).view(dtype)
-    return (codes ^ sign).view(dtype) if dtype.kind == "i" else codes
+    return from_sortable(xp.ascontiguousarray(result[:depth, :height, :width]), image.dtype)
 
 
 @Kernel

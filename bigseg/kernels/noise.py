@@ -1,8 +1,12 @@
 """Random numbers keyed on position, so that they are the same in any block and on any device."""
 
+from functools import cache
+
 import numpy as np
 
-from bigseg.kernels.jit import Helper
+from bigseg.geometry import Box
+from bigseg.kernels.arrays import Array, namespace
+from bigseg.kernels.jit import Helper, Kernel, lane, lanes, team, teams
 
 
 def uniform(seed: int, stream: int, index: np.ndarray) -> np.ndarray:
@@ -37,3 +41,28 @@ def bell(key: np.uint32, x: int) -> np.float32:
     bits = np.int64(mix(np.int64(mix(x)) ^ np.int64(key)))
     total = (bits & 255) + ((bits >> 8) & 255) + ((bits >> 16) & 255) + (bits >> 24)
     return np.float32(np.int32(total - 510)) * np.float32(1 / 147.8)
+
+
+@cache
+def _normal_quantiles() -> np.ndarray:
+    from scipy.special import ndtri
+
+    return ndtri((np.arange(2**16) + 0.5) / 2**16).astype(np.float32)
+
+
+def normal(beside: Array, box: Box, height: int, key: int) -> Array:
+    """Standard normal numbers for a box of a volume `height` rows high."""
+    xp = namespace(beside)
+    result = xp.empty(box.shape, np.float32)
+    _draw_normal(result, xp.asarray(_normal_quantiles()), key, *box.shape, *box.start, height)
+    return result
+
+
+@Kernel
+def _draw_normal(
+    result: Array, quantiles: Array, key: int, depth: int, height: int, width: int, z0: int, y0: int, x0: int, rows: int
+) -> None:
+    for row in range(team(), depth * height, teams()):
+        own_key = row_key(key, (z0 + row // height) * rows + y0 + row % height)
+        for x in range(lane(), width, lanes()):
+            result[row * width + x] = quantiles[np.int64(mix(np.int64(mix(x0 + x)) ^ np.int64(own_key))) >> 16]

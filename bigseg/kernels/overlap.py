@@ -14,6 +14,8 @@ _SEGMENT = 1024  # voxels that one thread walks
 
 def count_overlaps(first: Array, second: Array) -> Table:
     """The columns first, second and voxels, on the host. Ids keep their integer types; memory follows the pairs."""
+    if not first.size:
+        return Table(first=np.empty(0, first.dtype), second=np.empty(0, second.dtype), voxels=np.empty(0, np.int64))
     (first_codes, first_ids), (second_codes, second_ids) = _in_32_bits(first), _in_32_bits(second)
 
     def fill(table: Array, slots: int) -> None:
@@ -31,19 +33,21 @@ def count_overlaps(first: Array, second: Array) -> Table:
 
 
 def add_overlaps(tables: Sequence[Table]) -> Table:
-    """Sorted by first, then second."""
+    """Adds up the other columns of rows with the same pair. Sorted by first, then second."""
     table = Table.concat(tables)
     if not len(table):
         return table
-    fits = all(ids.min() >= 0 and ids.max() < 2**32 for ids in (table.first, table.second))
-    if fits:
-        table = table[np.argsort((table.first.astype(np.uint64) << 32) | table.second.astype(np.uint64))]
+    if all(ids.min() >= 0 and ids.max() < 2**32 for ids in (table.first, table.second)):
+        # A stable sort makes use of the parts being sorted already.
+        table = table[np.argsort((table.first.astype(np.uint64) << 32) | table.second.astype(np.uint64), kind="stable")]
     else:
         table = table[np.lexsort((table.second, table.first))]
-    starts = np.flatnonzero(
-        np.r_[True, (table.first[1:] != table.first[:-1]) | (table.second[1:] != table.second[:-1])]
-    )
-    return table[starts].having(voxels=np.add.reduceat(table.voxels, starts))
+    differs = (table.first[1:] != table.first[:-1]) | (table.second[1:] != table.second[:-1])
+    starts = np.flatnonzero(np.r_[True, differs])
+    sums = {
+        name: np.add.reduceat(column, starts) for name, column in vars(table).items() if name not in ("first", "second")
+    }
+    return table.only("first", "second")[starts].having(**sums)
 
 
 def _in_32_bits(labels: Array) -> tuple[Array, np.ndarray | None]:

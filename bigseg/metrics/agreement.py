@@ -33,7 +33,7 @@ def aggregated_jaccard(table: Contingency, cells: np.ndarray, predictions: np.nd
 
 
 def variation_of_information(table: Contingency, rows: np.ndarray) -> tuple[float, float]:
-    """The split and the merge term, in bits."""
+    """The split and the merge term, in bits, over the voxels of the given rows."""
     voxels = table.voxels[rows]
     split, merge = (
         ratio((voxels * np.log2(np.bincount(objects, voxels)[objects] / voxels)).sum(), voxels.sum())

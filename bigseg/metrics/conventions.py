@@ -8,20 +8,28 @@ from bigseg.kernels.table import Table
 _MOST_ZEROS = 0.01  # of the volume
 
 
-def follows_mars_convention(side: str, everywhere: Table, on_border: Table) -> bool:
-    """Whether 0 is all but absent and 1 is the surrounding medium, rather than one cell among others."""
-    ids, objects = np.unique(getattr(everywhere, side), return_inverse=True)
-    sizes = np.bincount(objects, everywhere.voxels)
-    medium, cells = sizes[ids == 1].sum(), sizes[(ids != 0) & (ids != 1)]
-    if not (medium and len(cells)) or sizes[ids == 0].sum() > _MOST_ZEROS * sizes.sum():
+def follows_mars_convention(ids: np.ndarray, voxels: np.ndarray, border_ids: np.ndarray, border: np.ndarray) -> bool:
+    """Whether 0 is all but absent and 1 is the surrounding medium, rather than one cell among others.
+
+    The arguments count voxels by id, in the whole volume and on its border. An id may come several times.
+    """
+    medium = voxels[ids == 1].sum()
+    if (
+        not medium
+        or voxels[ids == 0].sum() > _MOST_ZEROS * voxels.sum()
+        or not (is_cell := (ids != 0) & (ids != 1)).any()
+    ):
         return False
-    border_ids = getattr(on_border, side)
-    share = on_border.voxels[border_ids == 1].sum() / max(1, on_border.voxels[border_ids != 0].sum())
+    cells = np.bincount(np.unique(ids[is_cell], return_inverse=True)[1], voxels[is_cell])
+    share = border[border_ids == 1].sum() / max(1, border[border_ids != 0].sum())
     dwarfs_the_cells = len(cells) >= 5 and medium >= 3 * cells.max()
     return bool(share >= 0.9 or (share >= 0.15 and dwarfs_the_cells))
 
 
-def with_background(table: Table, side: str, background: int) -> Table:
-    """The table with the id `background` turned into 0, which is never an object."""
-    ids = getattr(table, side)
-    return add_overlaps([table.having(**{side: ids * (ids != background)})]) if background else table
+def with_backgrounds(table: Table, first: int, second: int) -> Table:
+    """The table with each side's background id turned into 0, which is never an object."""
+    if not (first or second):
+        return table
+    return add_overlaps(
+        [table.having(first=table.first * (table.first != first), second=table.second * (table.second != second))]
+    )

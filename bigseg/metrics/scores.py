@@ -8,6 +8,7 @@ from bigseg.metrics import agreement
 from bigseg.metrics.agreement import ratio
 from bigseg.metrics.contingency import Contingency, Side
 from bigseg.metrics.correspondence import Correspondence, Verdict
+from bigseg.metrics.layers import LAYERS
 from bigseg.metrics.matching import best_matching
 
 if TYPE_CHECKING:
@@ -47,21 +48,49 @@ class Scores:
     by_volume: dict[str, float]
     _table: Contingency = field(repr=False, compare=False)
     _links: Correspondence = field(repr=False, compare=False)
+    _members: tuple[np.ndarray, np.ndarray] = field(repr=False, compare=False)
+    layers: dict[str, "Scores"] = field(default_factory=dict, repr=False)
 
     @staticmethod
-    def of(table: Contingency, iou: float) -> "Scores":
-        links = Correspondence.of(table)
-        cells, predictions = (np.arange(1, side.count + 1) for side in (table.truth, table.prediction))
-        rows = np.arange(len(table.voxels))
-        candidates = table.object_rows[table.jaccard[table.object_rows] >= iou]
+    def of(table: Contingency, iou: float, layer_of_cell: np.ndarray | None = None) -> "Scores":
+        """`layer_of_cell` has an index into LAYERS for each truth object."""
+        links, truth, prediction = Correspondence.of(table), table.truth, table.prediction
+        everything = np.arange(1, truth.count + 1), np.arange(1, prediction.count + 1), np.arange(len(table.voxels))
+        scores = Scores._of_part(table, links, iou, *everything)
+        if layer_of_cell is None:
+            return scores
+        # A predicted cell is in the layer of the truth cell that it overlaps most.
+        of_cell = np.r_[-1, layer_of_cell]
+        of_prediction = of_cell[np.append(truth.of_row, 0)[prediction.best_rows(table.object_rows, table.voxels)]]
+        for number, name in enumerate(LAYERS):
+            part = (np.flatnonzero(layers == number) for layers in (of_cell, of_prediction, of_cell[truth.of_row]))
+            scores.layers[name] = Scores._of_part(table, links, iou, *part)
+        return scores
+
+    @staticmethod
+    def _of_part(
+        table: Contingency,
+        links: Correspondence,
+        iou: float,
+        cells: np.ndarray,
+        predictions: np.ndarray,
+        rows: np.ndarray,
+    ) -> "Scores":
+        candidates = rows[table.jaccard[rows] >= iou]
+        candidates = candidates[
+            (table.truth.of_row[candidates] > 0) & np.isin(table.prediction.of_row[candidates], predictions)
+        ]
         ends = table.truth.of_row[candidates], table.prediction.of_row[candidates]
         matched = table.jaccard[candidates[best_matching(*ends, table.jaccard[candidates])]]
         objects = len(cells) + len(predictions)
         vi_split, vi_merge = agreement.variation_of_information(table, rows)
         classes = links.prediction_class[predictions]
+        rates: dict[str, Any] = {
+            name: 100 * ratio((classes == kind).sum(), (classes > 0).sum()) for name, kind in _CLASSES.items()
+        }
         return Scores(
             vji=agreement.volume_averaged_jaccard(table, cells),
-            **{name: 100 * ratio((classes == kind).sum(), (classes > 0).sum()) for name, kind in _CLASSES.items()},
+            **rates,
             missing=100 * ratio(links.truth_lost[cells].sum(), len(cells)),
             in_background=100 * ratio(links.prediction_lost[predictions].sum(), len(predictions)),
             truth_objects=len(cells),
@@ -79,17 +108,38 @@ class Scores:
             by_volume=_shares(links.truth_verdict[cells], table.truth.sizes[cells]),
             _table=table,
             _links=links,
+            _members=(cells, predictions),
         )
 
     def as_dict(self) -> dict[str, Any]:
-        return {each.name: getattr(self, each.name) for each in fields(self) if each.repr}
+        layers = {"layers": {name: scores.as_dict() for name, scores in self.layers.items()}} if self.layers else {}
+        return {each.name: getattr(self, each.name) for each in fields(self) if each.repr} | layers
+
+    def as_rows(self) -> list[dict[str, Any]]:
+        """A flat row for the whole, and one for each layer."""
+        rows = []
+        for layer, scores in {"all": self, **self.layers}.items():
+            figures = {name: value for name, value in scores.as_dict().items() if not isinstance(value, dict)}
+            shares = {
+                f"{name}_{way}": rate
+                for way in ("by_truth_cells", "by_volume")
+                for name, rate in getattr(scores, way).items()
+            }
+            rows.append({"layer": layer, **figures, **shares})
+        return rows
 
     @cached_property
     def cells(self) -> "pandas.DataFrame":
         """A row per truth cell: label, voxels, jaccard, match (the best predicted label, or 0) and verdict."""
         table = self._table
         match = table.prediction.ids[np.append(table.prediction.of_row, 0)[table.best_match]]
-        return _frame(table.truth, self._links.truth_verdict, jaccard=table.best_jaccard, match=match)
+        frame = _frame(table.truth, self._links.truth_verdict, jaccard=table.best_jaccard, match=match)
+        if self.layers:
+            layers = np.empty(len(frame), object)
+            for name, scores in self.layers.items():
+                layers[scores._members[0] - 1] = name
+            frame["layer"] = layers
+        return frame.iloc[self._members[0] - 1].reset_index(drop=True)
 
     @cached_property
     def predicted_cells(self) -> "pandas.DataFrame":
@@ -97,7 +147,8 @@ class Scores:
         table = self._table
         best = table.prediction.best_rows(table.object_rows, table.jaccard)
         jaccard, match = np.append(table.jaccard, 0)[best], table.truth.ids[np.append(table.truth.of_row, 0)[best]]
-        return _frame(table.prediction, self._links.prediction_verdict, jaccard=jaccard, match=match)
+        frame = _frame(table.prediction, self._links.prediction_verdict, jaccard=jaccard, match=match)
+        return frame.iloc[self._members[1] - 1].reset_index(drop=True)
 
     def __str__(self) -> str:
         rows = {
@@ -113,6 +164,9 @@ class Scores:
             "VI split, merge": f"{self.vi_split:.4f}, {self.vi_merge:.4f} bits",
             "Adapted Rand error": f"{self.adapted_rand_error:.4f}",
             f"F1, AP, PQ at IoU {self.iou:g}": f"{self.f1:.4f}, {self.ap:.4f}, {self.pq:.4f}",
+        }
+        rows |= {
+            f"VJI of {name}": f"{each.vji:.4f} ({each.truth_objects:,} cells)" for name, each in self.layers.items()
         }
         return "\n".join(f"{name:<24}{value}" for name, value in rows.items())
 

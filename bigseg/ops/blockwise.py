@@ -1,7 +1,8 @@
 """Volumes that are computed from others as they are read, and so fuse into the stage that reads them."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import TypeVar
 
 import numpy as np
@@ -11,6 +12,8 @@ from bigseg.geometry import Box, Grid, Triple, plus
 from bigseg.io.volume import Excerpt, Volume
 from bigseg.kernels.arrays import Array, to_host
 from bigseg.runtime.devices import Device, upload
+from bigseg.runtime.plan import Step, Tiling
+from bigseg.runtime.run import Run, fold_step
 
 T = TypeVar("T")
 _SMALLEST_RETRY = 2**12
@@ -25,6 +28,45 @@ def halving_if_out_of_memory(compute: Callable[[Box], T], join: Callable[[list[T
             raise
     # Out here the traceback, and the arrays that it held, are gone.
     return join([halving_if_out_of_memory(compute, join, part) for part in box.octants()], box)
+
+
+def summarise_blocks(
+    run: Run,
+    name: str,
+    volumes: Sequence[Volume],
+    halo: Triple,
+    of_block: Callable[..., T],
+    combine: Callable[[list[T]], T],
+) -> T:
+    """Combines `of_block(box, *volumes)` over all blocks. It may read as far as `halo` beyond the box."""
+    tiling = run.tiling(volumes[0].shape)
+    return run.reduce(
+        name, partial(_summarise_tile, volumes, halo, tiling.blocks, of_block, combine), tiling.tiles, combine
+    )
+
+
+def summary_cost(name: str, tiling: Tiling, halo: Triple, stored_bytes: float, block_bytes: float) -> list[Step]:
+    """Bytes are per voxel. The tables are reckoned for objects of a hundred voxels or more."""
+    tiles, block = tiling.tiles, tiling.padded_block(halo)
+    tile_memory, scratch = (2 * stored_bytes + 8) * tiling.padded_tile(halo), 2 * len(tiles) * tiles[0].size
+    step = Step((name,), len(tiles), block_bytes * block, tile_memory, scratch, largest_array=block)
+    return [step, fold_step(f"{name} sum", len(tiles))]
+
+
+def _summarise_tile(
+    volumes: Sequence[Volume],
+    halo: Triple,
+    blocks: Grid,
+    of_block: Callable[..., T],
+    combine: Callable[[list[T]], T],
+    tile: Box,
+) -> T:
+    near = [Excerpt(volume, tile.grown(halo)) for volume in volumes]
+    parts = (
+        halving_if_out_of_memory(lambda box: of_block(box, *near), lambda parts, _: combine(parts), block)
+        for block in blocks.parts(tile)
+    )
+    return combine(list(parts))
 
 
 class Computed(Volume):

@@ -99,7 +99,7 @@ class Seams:
         """Follows a tile's nodes through the rounds. Returns the objects they end in, and each node's row there."""
         fate = self.records[0][tile]["fate"]
         source, group, row = np.full(len(fate), -1), np.full(len(fate), tile), fate.row
-        found, result, travelling = [], np.empty(len(fate), int), np.arange(len(fate))
+        found, result, travelling = list[Table](), np.empty(len(fate), int), np.arange(len(fate))
         for records in self.records:
             onward = np.empty(len(travelling), int)
             for index in np.unique(group) if found else [tile]:

@@ -28,9 +28,9 @@ def staged(run: Run, image: Image) -> Image:
     array = ZarrArray.create(run.new_folder("input"), image.axes, image.shape, image.dtype, ones + shard, ones + chunk)
     for frame in image.frames:
         writer = ShardWriter(image.volume(frame), Grid(image.volume_shape, shard), frame, [(array, (1, 1, 1))])
-        if not isinstance(image.source, HeldArray):
+        if not image.source.is_held:
             write_shards(run, "read", writer)
-        elif image.source.is_lazy:
+        elif isinstance(image.source, HeldArray) and image.source.is_lazy:
             _store_lazy(run, image, writer)
         else:
             for index in range(len(writer.grid)):
@@ -47,8 +47,8 @@ def staging_cost(image: Image, in_this_process: bool) -> list[Step]:
 
 
 def _needs_staging(image: Image, in_this_process: bool) -> bool:
-    if isinstance(image.source, HeldArray):
-        return image.source.is_lazy or not in_this_process
+    if image.source.is_held:
+        return not in_this_process or (isinstance(image.source, HeldArray) and image.source.is_lazy)
     return image.source.whole_planes and prod(ceil_div(image.volume_shape, shard_shape(image.volume_shape))[1:]) > 1
 
 

@@ -2,12 +2,12 @@
 
 import re
 import tomllib
-from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, field_validator
 
 from bigseg.errors import BigsegError
+from bigseg.io.tables import read_text
 from bigseg.options import Bytes, Count, Index, Options
 
 _Lines = Annotated[list[str], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
@@ -61,11 +61,10 @@ class BatchFile(Options):
 
     @staticmethod
     def load(path: str) -> "BatchFile":
+        text = read_text(path, "cluster file")
         try:
-            return BatchFile(**tomllib.loads(Path(path).expanduser().read_text(encoding="utf-8-sig")))
-        except UnicodeDecodeError:
-            raise BigsegError(f"The cluster file {path} is not UTF-8 text. Save it as UTF-8.") from None
-        except (OSError, ValueError) as error:
+            return BatchFile(**tomllib.loads(text))
+        except ValueError as error:
             raise BigsegError(f"Cannot use the cluster file {path}: {error}") from None
 
     @property

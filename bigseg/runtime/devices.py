@@ -1,6 +1,8 @@
 """Where a task computes."""
 
 import ctypes
+import os
+import sys
 import threading
 from functools import cache
 from typing import Literal
@@ -64,6 +66,15 @@ def upload(array: np.ndarray, device: Device) -> Array:
         cupy.cuda.Device(_own_gpu()).use()
         _thread.stream = cupy.cuda.Stream(non_blocking=True).use()
     return cupy.asarray(array)
+
+
+@cache
+def keep_freed_memory() -> None:
+    """Dask has glibc return every freed array to the system, and faulting the next one in costs as much as a flood."""
+    if "MALLOC_TRIM_THRESHOLD_" in os.environ and sys.platform == "linux":
+        trim_threshold, mmap_threshold = -1, -3
+        ctypes.CDLL(None).mallopt(mmap_threshold, 2**25)
+        ctypes.CDLL(None).mallopt(trim_threshold, 2**27)
 
 
 def gpu_of_worker(name: object, gpus: int) -> int:

@@ -80,7 +80,8 @@ class Plan:
 
     def then(self, other: "Plan") -> "Plan":
         """The plan of two jobs that run one after the other."""
-        sums = {name: getattr(self, name) + getattr(other, name) for name in ("stages", "tasks", "files")}
+        sums = {name: getattr(self, name) + getattr(other, name) for name in ("tasks", "files")}
+        sums["stages"] = self.stages + [stage for stage in other.stages if stage not in self.stages]
         peaks = {
             name: max(value, getattr(other, name)) for name, value in vars(self).items() if name.endswith("_bytes")
         }

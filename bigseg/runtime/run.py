@@ -14,7 +14,7 @@ from bigseg.errors import BigsegError
 from bigseg.geometry import Box, Grid, Triple
 from bigseg.io.folder import Folder
 from bigseg.log import log
-from bigseg.runtime.devices import Device
+from bigseg.runtime.devices import Device, keep_freed_memory
 from bigseg.runtime.plan import Step, Tiling
 from bigseg.runtime.progress import Progress
 from bigseg.runtime.records import DamagedRecord, Record, Records, Sections, encode, is_whole
@@ -38,6 +38,7 @@ class Stage:
 
 def perform(pickled_stage: bytes, index: int) -> bool | Exception:
     """Whether the task had to be computed. Expected errors are returned, which keeps tracebacks out of the logs."""
+    keep_freed_memory()
     stage, name = pickle.loads(pickled_stage), Records.name(index)
     try:
         data, version = stage.folder.read_versioned(name)
@@ -117,6 +118,12 @@ class Run:
             else:
                 progress.advance(computed=0, reused=len(over))
         return Records(stage.folder, len(over))
+
+    def share(self, name: str, sections: Sections) -> Records:
+        """Puts what is too large to travel with each task where all of them can read it."""
+        folder = self.new_folder(name)
+        folder.write(Records.name(0), encode(sections))
+        return Records(folder, 1)
 
     def fold(self, name: str, records: Records, combine: Callable[[list[T]], T], section: str = "value") -> T:
         """Combines one section of all the records, in order, in a tree."""

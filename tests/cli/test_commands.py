@@ -160,6 +160,7 @@ def test_a_terminal_gets_a_bar_with_rate_and_time_left():
 def test_the_demo_runs_twice_but_replaces_nothing_else():
     for _ in range(2):
         assert bigseg.demo("demo").vji > 0.85
+    assert Path("demo/report.html").exists()
     bigseg.convert(STACK, "mine/cells.zarr")
     with pytest.raises(bigseg.BigsegError, match="--overwrite"):
         bigseg.demo("mine")

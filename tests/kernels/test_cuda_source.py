@@ -105,7 +105,15 @@ def test_nvidias_compiler_takes_every_kernel(emulated):
     program = '#include "cupy/carray.cuh"\n#include "cupy/float16.cuh"\n'
     program += "".join(f"namespace k{n} {{{body}\n}}\n".replace('extern "C"', "") for n, body in enumerate(bodies))
     own = f"{cupy.__path__[0]}/_core/include"
-    headers = [own, f"{own}/cupy/_cccl/libcudacxx", f"{own}/cupy/_cccl/thrust", f"{own}/cupy/_cccl/cub"]
+    from cuda.pathfinder import find_nvidia_header_directory
+
+    headers = [
+        find_nvidia_header_directory("cudart"),
+        own,
+        f"{own}/cupy/_cccl/libcudacxx",
+        f"{own}/cupy/_cccl/thrust",
+        f"{own}/cupy/_cccl/cub",
+    ]
     options = cupy._core.core.assemble_cupy_compiler_options(("-DCUPY_JIT_MODE", "--std=c++17"))
     nvrtc = cupy.cuda.nvrtc
     handle = nvrtc.createProgram(program, "kernels.cu", (), ())

@@ -1,5 +1,4 @@
 import re
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -9,6 +8,7 @@ import numpy as np
 import pytest
 from distributed import Client, LocalCluster
 from support import cli, foam, labels_of, snapshot
+from support.browser import chromium_page
 from support.processes import Background, records
 
 import bigseg
@@ -65,13 +65,8 @@ def test_the_embedded_cluster_listens_on_loopback_alone(tissue, workers):
 
 
 def test_a_browser_finds_the_stages_on_the_dashboard(tissue):
-    playwright = pytest.importorskip("playwright.sync_api")
-    if not (chromium := shutil.which("chromium")):
-        pytest.skip("Chromium is not installed")
     names = "[...Bokeh.documents[0].all_models].flatMap(m => Array.from(m.data?.name ?? m.data?.get?.('name') ?? []))"
-    offline = ["--disable-background-networking", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
-    with playwright.sync_playwright() as driver:
-        page = driver.chromium.launch(executable_path=chromium, args=offline).new_page()
+    with chromium_page() as page:
         with Background(*tissue.arguments, "--workers", 1, "--block", "8,16,16", "--min-size", 5) as run:
             page.goto(run.wait_for(lambda: re.search(r"Dashboard: (\S+)\n", run.log.read_text()))[1])
             found = f"window.Bokeh?.documents.length && ['flood', 'seams 1'].every(name => {names}.includes(name))"

@@ -29,16 +29,31 @@ def _scores(device):
     return [np.array([scores.vji, scores.vi_merge, scores.predicted_objects]) for scores in results]
 
 
+def _measure(image, device):
+    return [bigseg.measure(IMAGE // 40, image=image, block=(8, 16, 40), device=device).select_dtypes("number").values]
+
+
+def _walls(device):
+    bigseg.evaluate(IMAGE // 99, IMAGE // 90, "scores", image=IMAGE, overwrite=True, device=device)
+    bigseg.export("morphonet", IMAGE // 200, "meshes", overwrite=True, device=device)
+    return [np.fromfile(name, np.uint8) for name in ("scores/wall_profile.csv", "meshes/t0.obj")]
+
+
 WORKLOAD = {
     "seeds": lambda device: _segment(IMAGE, bigseg.Mars(h=9, sigma=0, connectivity=26, min_size=200), device),
     "mask": lambda device: _segment(IMAGE, bigseg.Mars(h=9, sigma=0), device, mask=IMAGE[::2, ::2, ::2] < 150),
     "components": lambda device: _segment(IMAGE, bigseg.Threshold(level=150, connectivity=26), device),
     "scores": _scores,
+    "noise": lambda device: [
+        bigseg.degrade(IMAGE, a, device=device).values for a in (bigseg.Noise(), bigseg.Underexposure())
+    ],
+    "walls": _walls,
     "tissue": lambda device: [a.values for a in bigseg.simulate(bigseg.Tissue(shape=(24, 60, 70)), device=device)],
 }
 for name, image in TYPES.items():
     WORKLOAD |= {
         f"mars {name}": lambda device, image=image: _segment(image, bigseg.Mars(h=3, sigma=0.8), device),
+        f"measure {name}": lambda device, image=image: _measure(image, device),
         f"otsu {name}": lambda device, image=image: _segment(image, bigseg.Threshold(), device),
         f"median {name}": lambda device, image=image: [bigseg.filter(image, bigseg.Median(), device=device).values],
         f"gaussian {name}": lambda device, image=image: [bigseg.filter(image, bigseg.Gaussian(), device=device).values],
@@ -50,5 +65,7 @@ def assert_same_results(name, results, expected):
     for result, wanted in zip(results, expected, strict=True):
         if name.startswith("gaussian"):  # The GPU fuses a float's multiply and add.
             np.testing.assert_allclose(result, wanted, rtol=1e-5, atol=0 if wanted.dtype.kind == "f" else 1)
+        elif name == "measure float32":  # Sums of fractions depend on their order.
+            np.testing.assert_allclose(result, wanted, rtol=1e-9)
         else:
             np.testing.assert_array_equal(result, wanted)

@@ -1,0 +1,153 @@
+import re
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from bigseg.api.inputs import note_missing_voxel_size, stack_of
+from bigseg.api.job import Job
+from bigseg.api.labels import background_of, label_volume, open_aligned
+from bigseg.api.results import Path
+from bigseg.errors import BigsegError
+from bigseg.io.image import Image
+from bigseg.io.selection import Selection
+from bigseg.io.tables import encode_table, read_rows
+from bigseg.kernels.moments import COUNT
+from bigseg.kernels.table import Table
+from bigseg.log import log
+from bigseg.metrics.layers import LAYERS, contact_areas, neighbours_and_layers
+from bigseg.metrics.shapes import intensity_columns, shape_columns
+from bigseg.ops.objects import Survey, survey, survey_cost
+from bigseg.ops.staging import staged
+from bigseg.options import Location, NonNegative, Options, split_options
+from bigseg.runtime.execution import Execution
+from bigseg.runtime.files import ResultFile
+from bigseg.runtime.run import Run
+from bigseg.runtime.session import Session, session_for
+
+if TYPE_CHECKING:
+    import pandas
+
+
+class Layering(Options):
+    min_contact: NonNegative = 0
+    """Smaller contacts, in µm², make no neighbours and no layers."""
+    layer_table: Location | None = None
+    """A CSV file with the columns label and layer (L1, L2 or inner), and perhaps time, that overrides layers."""
+
+    def overrides(self) -> dict[tuple[int, int], int]:
+        """From time and label to an index into LAYERS."""
+        found: dict[tuple[int, int], int] = {}
+        for line, row in read_rows(self.layer_table, "layer table", ("label", "layer")) if self.layer_table else []:
+            where, layers = f"Line {line} of {self.layer_table}", [name.lower() for name in LAYERS]
+            numbers = [re.fullmatch(r"(-?\d+)(?:[.,]0{1,2})?", row.get(name, "0")) for name in ("time", "label")]
+            if not (numbers[0] and numbers[1] and row["layer"].lower() in layers):
+                raise BigsegError(
+                    f"{where} needs whole numbers and one of {', '.join(LAYERS)}, not {list(row.values())}."
+                )
+            layer = layers.index(row["layer"].lower())
+            if found.setdefault((int(numbers[0][1]), int(numbers[1][1])), layer) != layer:
+                raise BigsegError(f"{where} gives label {row['label']} a second layer.")
+        return found
+
+
+class Measuring(Layering):
+    background: int | None = None
+    """The background's id, besides 0. Default: 1 in files with the MARS convention."""
+
+
+@dataclass(frozen=True)
+class Measured:
+    cells: "pandas.DataFrame"
+    contacts: "pandas.DataFrame"
+    background: int
+
+
+def measure(
+    labels: Any,
+    out: Path | None = None,
+    *,
+    image: Any = None,
+    contacts: Path | None = None,
+    overwrite: bool = False,
+    client: Any = None,
+    **options: Any,
+) -> Any:
+    """Returns a `pandas.DataFrame` with a row per object, in µm, and writes it to `out` (.parquet or .csv).
+
+    With `image`, it has intensity statistics for each channel. `contacts` is a second file, with a row per pair of
+    cells that touch. `options` are those of `segment`, and background, min_contact and layer_table.
+    """
+    measuring, selection, execution = split_options(options, Measuring, Selection, Execution)
+    [objects], intensities = open_aligned({"the labels": labels}, image, selection)
+    files = [None if path is None else ResultFile(path, (".parquet", ".csv"), overwrite) for path in (out, contacts)]
+    if files[0] and files[1] and files[0].place == files[1].place:
+        raise BigsegError(f"The cells and their contacts cannot both go to {files[0].name}.")
+    note_missing_voxel_size(objects)
+    with session_for(execution, client) as session:
+        if execution.dry_run:
+            return measuring_job(session, objects, intensities).plan()
+        result = measure_objects(session, objects, intensities, measuring, measuring.background)
+    for file, table in zip(files, (result.cells, result.contacts), strict=True):
+        if file:
+            file.write(encode_table(table, file.name))
+            log.info(f"Wrote {len(table):,} row(s) to {file.name}.")
+    return result.cells
+
+
+def measuring_job(session: Session, labels: Image, image: Image | None) -> Job:
+    channels = [image.dtype] * image.size_of("c") if image else []
+    cost = partial(survey_cost, labels=labels.dtype, channels=channels)
+    return Job("measure", {}, [labels, *([image] if image else [])], labels.shape, cost, session)
+
+
+def measure_objects(
+    session: Session, labels: Image, image: Image | None, layering: Layering, background: int | None
+) -> Measured:
+    import pandas
+
+    overrides, spacing = layering.overrides(), stack_of(labels, labels.frames[0]).spacing
+
+    def work(run: Run) -> list[Survey]:
+        ids, values = staged(run, labels), image and staged(run, image)
+        count = image.size_of("c") if image else 0
+        channels = [stack_of(values, frame).image for frame in values.frames] if values else []
+        return [
+            survey(run, label_volume(ids, frame), channels[time * count :][:count], spacing)
+            for time, frame in enumerate(labels.frames)
+        ]
+
+    surveys = measuring_job(session, labels, image).compute(work)
+    background = background_of(labels, background, "--background", *_voxel_counts(surveys, int(np.prod(labels.shape))))
+    cells, contacts = [], []
+    for time, each in enumerate(surveys):
+        objects = each.objects[each.objects.label != background]
+        areas = contact_areas(each.contacts, background, spacing, layering.min_contact)
+        own = {label: layer for (at, label), layer in overrides.items() if at == labels.range_of("t")[time]}
+        for label in own.keys() - set(objects.label.tolist() if own else ()):
+            raise BigsegError(f"{layering.layer_table} names label {label}, which is no cell of {labels.name}.")
+        neighbours, layers = neighbours_and_layers(objects.label, areas, own)
+        when = {"time": time} if "t" in labels.axes else {}
+        columns = {"label": objects.label, **shape_columns(objects, labels.volume_shape, spacing, labels.origin)}
+        columns |= {"neighbours": neighbours, "layer": pandas.Categorical.from_codes(layers, LAYERS)}
+        cells.append(
+            pandas.DataFrame(
+                when | columns | (intensity_columns(objects, image.dtype, _suffixes(image)) if image else {})
+            )
+        )
+        contacts.append(pandas.DataFrame(when | {"label": areas.second, "neighbour": areas.first, "area": areas.area}))
+    return Measured(pandas.concat(cells, ignore_index=True), pandas.concat(contacts, ignore_index=True), background)
+
+
+def _voxel_counts(surveys: list[Survey], total: int) -> list[np.ndarray]:
+    objects, border = (Table.concat([getattr(each, part) for each in surveys]) for part in ("objects", "on_border"))
+    ids, voxels = np.append(objects.label, objects.label.dtype.type(0)), objects.sums[:, COUNT]
+    return [ids, np.append(voxels, total - voxels.sum()), border.first, border.voxels]
+
+
+def _suffixes(image: Image) -> list[str]:
+    names, numbers = image.channel_names, image.range_of("c")
+    if len(numbers) == 1:
+        return [""]
+    return [f"_{name}" for name in (names if len(set(filter(None, names))) == len(numbers) else numbers)]

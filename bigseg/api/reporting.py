@@ -1,0 +1,90 @@
+from math import ceil
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from bigseg.api.inputs import note_missing_voxel_size, stack_of
+from bigseg.api.job import Job
+from bigseg.api.labels import label_volume, open_aligned
+from bigseg.api.measurement import Measuring, measure_objects, measuring_job
+from bigseg.api.results import Path
+from bigseg.io.image import Image
+from bigseg.io.selection import Selection
+from bigseg.log import log
+from bigseg.ops.blockwise import summary_cost
+from bigseg.ops.staging import staged
+from bigseg.ops.walls import summed_profiles
+from bigseg.options import split_options
+from bigseg.reports.excerpt import Shown
+from bigseg.runtime.execution import Execution
+from bigseg.runtime.files import ResultFile
+from bigseg.runtime.plan import Plan, Step, Tiling
+from bigseg.runtime.run import Run
+from bigseg.runtime.session import Session, session_for
+
+if TYPE_CHECKING:
+    import pandas
+
+_PROFILE_REACH = 1.5  # µm
+
+
+def report(
+    labels: Any, out: Path, *, image: Any = None, overwrite: bool = False, client: Any = None, **options: Any
+) -> Plan | None:
+    """Writes one HTML file on the quality of a segmentation that has no truth. `options` are those of `measure`."""
+    from bigseg.reports.page import quality_page
+
+    measuring, selection, execution = split_options(options, Measuring, Selection, Execution)
+    [objects], picture = open_aligned({"the labels": labels}, image, selection)
+    file, picture = ResultFile(out, (".html",), overwrite), picture and picture.single_channel()
+    note_missing_voxel_size(objects)
+    with session_for(execution, client) as session:
+        if execution.dry_run:
+            return measuring_job(session, objects, picture).plan()
+        measured = measure_objects(session, objects, picture, measuring, measuring.background)
+        profile = picture and wall_profile(session, objects, measured.background, picture)
+    shown = first_stack([objects], [measured.background], [measured.cells], picture)
+    file.write(quality_page(shown, measured.cells, profile).encode())
+    log.info(f"Wrote {file.name}.")
+    return None
+
+
+def wall_profile(session: Session, labels: Image, background: int, image: Image) -> "pandas.DataFrame":
+    """The mean intensity along X across outer walls, from the background inwards, and across inner walls."""
+    import pandas
+
+    width = labels.voxel_size[2]
+    reach = min(max(ceil(_PROFILE_REACH / width), 3), 32) if width else 4
+
+    def work(run: Run) -> np.ndarray:
+        ids, values = staged(run, labels), staged(run, image)
+        pairs = ((label_volume(ids, frame, background), stack_of(values, frame).image) for frame in labels.frames)
+        return np.sum([summed_profiles(run, *pair, reach) for pair in pairs], axis=0)
+
+    def cost(tiling: Tiling) -> list[Step]:
+        return summary_cost("walls", tiling, (0, 0, reach), labels.dtype.itemsize + image.dtype.itemsize + 12, 40)
+
+    sums = Job("wall profile", {"background": background}, [labels, image], labels.shape, cost, session).compute(work)
+    distance = (np.arange(2 * reach) - reach + 0.5) * (width or 1)
+    rows = [
+        {"wall": wall, "distance": at, "intensity": total / lines, "lines": int(lines)}
+        for wall, (*totals, lines) in zip(("outer", "inner"), sums, strict=True)
+        for at, total in zip(distance, totals, strict=True)
+        if lines
+    ]
+    return pandas.DataFrame(rows, columns=["wall", "distance", "intensity", "lines"])
+
+
+def first_stack(
+    sides: list[Image], backgrounds: list[int], cells: list["pandas.DataFrame"], image: Image | None
+) -> Shown:
+    frame = sides[0].frames[0]
+    return Shown(
+        names=[each.location.name if each.location else each.name for each in sides],
+        labels=[label_volume(side, frame, background) for side, background in zip(sides, backgrounds, strict=True)],
+        cells=[table[table.time == 0] if "time" in table else table for table in cells],
+        image=image.volume(frame) if image else None,
+        spacing=stack_of(sides[0], frame).spacing,
+        unit="µm" if any(sides[0].voxel_size) else "voxel",
+        time_points=len(sides[0].frames),
+    )

@@ -1,0 +1,53 @@
+"""What the objects of a label volume measure, and which of them touch. An object may span any number of blocks."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from bigseg.geometry import Box, Spacing, border_faces, plus
+from bigseg.io.volume import Volume
+from bigseg.kernels.faces import ONE
+from bigseg.kernels.moments import add_objects, object_sums
+from bigseg.kernels.overlap import add_overlaps, count_overlaps
+from bigseg.kernels.table import Table
+from bigseg.kernels.walls import count_contacts
+from bigseg.ops.blockwise import summarise_blocks, summary_cost
+from bigseg.runtime.devices import Device, upload
+from bigseg.runtime.plan import Step, Tiling
+from bigseg.runtime.run import Run
+
+
+@dataclass(frozen=True)
+class Survey:
+    objects: Table  # see kernels/moments.py
+    contacts: Table  # see kernels/walls.py
+    on_border: Table  # first, and its voxels
+
+
+def survey(run: Run, labels: Volume, channels: Sequence[Volume], spacing: Spacing) -> Survey:
+    of_block = partial(_of_block, spacing, run.device)
+    return Survey(*summarise_blocks(run, "measure", [labels, *channels], ONE, of_block, _add))
+
+
+def survey_cost(tiling: Tiling, labels: np.dtype, channels: Sequence[np.dtype]) -> list[Step]:
+    stored = sum(dtype.itemsize for dtype in (labels, *channels))
+    return summary_cost("measure", tiling, ONE, stored + 12, 3 * stored + 40)
+
+
+def _add(parts: list[list[Table]]) -> list[Table]:
+    objects, contacts, on_border = zip(*parts, strict=True)
+    return [add_objects(objects), add_overlaps(contacts), add_overlaps(on_border)]
+
+
+def _of_block(spacing: Spacing, device: Device, box: Box, labels: Volume, *channels: Volume) -> list[Table]:
+    if labels.is_zero(labels.clip(box.grown(ONE))):
+        box = Box(box.start, plus(box.start, ONE))  # One voxel gives the same empty tables.
+    # The mirrored halo makes no contact and no surface at the volume's border.
+    padded = upload(labels.read_padded(box.grown(ONE)), device)
+    objects = object_sums(padded, box, [upload(channel.read(box), device) for channel in channels], spacing)
+    border = np.concatenate(
+        [np.empty(0, labels.dtype), *(labels.read(face).ravel() for face in border_faces(box, labels.shape))]
+    )
+    return [objects, count_contacts(padded), count_overlaps(border, border)]

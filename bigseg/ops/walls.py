@@ -1,0 +1,42 @@
+"""The walls between cells: the light across them, and their faces."""
+
+from functools import partial
+from math import prod
+
+import numpy as np
+
+from bigseg.geometry import Box, Grid, minus, plus
+from bigseg.io.volume import Volume
+from bigseg.kernels.faces import ONE
+from bigseg.kernels.walls import list_faces, wall_profiles
+from bigseg.ops.blockwise import summarise_blocks
+from bigseg.runtime.devices import Device, upload
+from bigseg.runtime.records import Records, Sections
+from bigseg.runtime.run import Run
+
+
+def summed_profiles(run: Run, labels: Volume, image: Volume, reach: int) -> np.ndarray:
+    """See `wall_profiles`."""
+    of_block = partial(_profiles_of_block, reach, run.device)
+    return summarise_blocks(run, "walls", [labels, image], (0, 0, reach), of_block, partial(np.sum, axis=0))
+
+
+def faces_per_tile(run: Run, labels: Volume) -> tuple[Records, int]:
+    """Each record's `faces` are those of `list_faces`, placed in the volume. Also how many there are in all."""
+    tiles = run.tiling(labels.shape).tiles
+    records = run.map("faces", partial(_faces_of_tile, labels, tiles, run.device), tiles, voxels=prod(labels.shape))
+    return records, run.fold("faces sum", records, np.sum, "count")
+
+
+def _profiles_of_block(reach: int, device: Device, box: Box, labels: Volume, image: Volume) -> np.ndarray:
+    # Cut at the border and not mirrored, so that no line leaves the volume.
+    lines = labels.clip(Box(minus(box.start, (0, 0, reach - 1)), plus(box.stop, (0, 0, reach))))
+    return wall_profiles(upload(labels.read(lines), device), upload(image.read(lines), device), reach)
+
+
+def _faces_of_tile(labels: Volume, tiles: Grid, device: Device, index: int) -> Sections:
+    faces = list_faces(upload(labels.read_padded(tiles[index].grown(ONE), fill=0), device))
+    return {
+        "faces": faces.having(position=faces.position + np.array(tiles[index].start, np.int32)),
+        "count": len(faces),
+    }

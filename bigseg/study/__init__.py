@@ -1,0 +1,1 @@
+"""Studies: their file, and their tables."""
