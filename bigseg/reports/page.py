@@ -80,6 +80,7 @@ def quality_page(shown: Shown, cells: "pandas.DataFrame", profile: "pandas.DataF
 def render(plots: Plots, **parts: Any) -> str:
     """`parts` are title, headline and tables, each of which is a header and rows; and for cells, `viewer`."""
     pages = jinja2.Environment(loader=jinja2.PackageLoader("bigseg.reports", "assets"), autoescape=True)
+    pages.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     pages.filters["figure"] = lambda value: f"{value:.3f}" if isinstance(value, float) else value
     pages.globals["asset"] = lambda name: pages.loader.get_source(pages, name)[0]  # type: ignore[union-attr]
     pictures = {title: b64encode(svg.encode()).decode() for title, svg in plots.items()}

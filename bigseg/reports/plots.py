@@ -100,8 +100,16 @@ class Plots(dict[str, str]):
                 handles += axes.plot(
                     np.repeat(places, list(map(len, values))), np.concatenate(values), ".", color=colour, zorder=3
                 )
-            axes.set_xticks(range(len(groups)), groups, **({"rotation": 20, "ha": "right"} if len(groups) > 3 else {}))
-            axes.legend(handles, methods, loc="upper left", bbox_to_anchor=(1, 1))
+            axes.set_xticks(
+                range(len(groups)),
+                list(map(_short, groups)),
+                **({"rotation": 20, "ha": "right"} if len(groups) > 3 else {}),
+            )
+            axes.legend(handles, list(map(_short, methods)), loc="upper left", bbox_to_anchor=(1, 1))
+
+
+def _short(name: str) -> str:
+    return name if len(name) <= 24 else f"{name[:23]}…"
 
 
 def _trend(axes: Any, x: "pandas.Series", y: "pandas.Series") -> None:

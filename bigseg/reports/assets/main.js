@@ -1,7 +1,7 @@
 // Ties the views, the controls and the table together.
 
 function makeTable(onPick) {
-  const names = Object.keys(data.listed).sort((a, b) => (b === "label") - (a === "label"));
+  const names = Object.keys(data.listed);
   const rows = data.listed.label.map((label, row) => {
     const cells = names.map((name) => element("td", {}, readable(String(data.listed[name][row] ?? ""))));
     return element("tr", { onclick: () => onPick(label, data.listed.time?.[row] ?? 0) }, ...cells);
@@ -31,7 +31,6 @@ async function main() {
   function select(cell, nothing = "none") {
     view.selected = cell;
     const facts = cell ? Object.entries(view.side.columns).map(([name, values]) => [name, values[cell - 1]]) : [[nothing, ""]];
-    facts.sort(([a], [b]) => (b === "label") - (a === "label"));
     $("inspector").replaceChildren(...facts.flatMap(([name, value]) => [element("dt", {}, readable(name)), element("dd", {}, readable(String(value ?? "")))]));
     if (cell) view.position = view.side.centres[cell - 1].map((at, axis) => Math.min(Math.max(at, 0), data.shape[axis] - 1));
     redraw();

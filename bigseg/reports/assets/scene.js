@@ -73,7 +73,7 @@ function makeScene(view, onPick) {
 
   const shape = [...data.shape].reverse(), spacing = [...data.spacing].reverse();
   const diagonal = Math.hypot(...shape.map((count, axis) => count * spacing[axis]));
-  let spin = 0.35, tilt = shape[2] > 1 ? 0.8 : 0, zoom = 1.15, loaded = null, pending = false;
+  let spin = 0.35, tilt = shape[2] > 1 ? 0.8 : 0, zoom = 1.3, loaded = null, pending = false;
 
   function render(picking = false) {
     const [width, height] = [canvas.clientWidth, canvas.clientHeight];
