@@ -24,7 +24,7 @@ def one_block(side, device):
     whole = Box.whole(shape)
     image = (
         bigseg.Tissue(shape=shape, seed=3)
-        .image((256,) * 3, device)
+        .images((256,) * 3, device)[0]
         .read_padded(whole.grown(keys.halo).grown((1, 1, 1)))
     )
     image = upload(image, device)

@@ -1,6 +1,7 @@
 """Exact blockwise segmentation and scoring of cells and nuclei in 3D microscopy volumes of any size."""
 
 from bigseg.api.benchmarking import benchmark
+from bigseg.api.centroids import chimera, detect, match
 from bigseg.api.degradation import degrade
 from bigseg.api.demonstration import demo
 from bigseg.api.evaluation import evaluate
@@ -11,22 +12,31 @@ from bigseg.api.reporting import report
 from bigseg.api.segmentation import segment
 from bigseg.api.simulation import simulate
 from bigseg.errors import BigsegError
-from bigseg.methods.filters import Gaussian, Median
+from bigseg.methods.derivatives_sum import DerivativesSum
+from bigseg.methods.filters import Deconvolution, Diffusion, Gaussian, Median
 from bigseg.methods.mars import Mars
 from bigseg.methods.threshold import Threshold
+from bigseg.metrics.centroids import Matches
 from bigseg.metrics.scores import Scores
 from bigseg.runtime.plan import Plan
 from bigseg.simulations.artefacts import Blur, Noise, Overexposure, Underexposure
+from bigseg.simulations.nuclei import Chimera, NuclearStain
 from bigseg.simulations.tissue import Tissue
 from bigseg.version import __version__
 
 __all__ = [
     "BigsegError",
     "Blur",
+    "Chimera",
+    "Deconvolution",
+    "DerivativesSum",
+    "Diffusion",
     "Gaussian",
     "Mars",
+    "Matches",
     "Median",
     "Noise",
+    "NuclearStain",
     "Overexposure",
     "Plan",
     "Scores",
@@ -35,13 +45,16 @@ __all__ = [
     "Underexposure",
     "__version__",
     "benchmark",
+    "chimera",
     "convert",
     "degrade",
     "demo",
+    "detect",
     "evaluate",
     "export",
     "filter",
     "info",
+    "match",
     "measure",
     "open",
     "report",

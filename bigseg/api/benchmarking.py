@@ -2,16 +2,21 @@ import json
 import os
 import re
 import time
+from abc import ABC, abstractmethod
 from functools import reduce
 from inspect import unwrap
+from itertools import chain
 from math import prod
 from typing import Any
 
+from bigseg.api.centroids import Assay, assay_of, detect, match
 from bigseg.api.degradation import degrade
 from bigseg.api.evaluation import evaluate
 from bigseg.api.labels import open_aligned
+from bigseg.api.measurement import measure
 from bigseg.api.results import Path
 from bigseg.api.segmentation import segment
+from bigseg.api.simulation import simulate
 from bigseg.errors import BigsegError
 from bigseg.io.folder import Folder
 from bigseg.io.image import Image, digest
@@ -25,43 +30,120 @@ from bigseg.runtime.files import ResultFolder
 from bigseg.runtime.plan import Plan
 from bigseg.runtime.session import Session, session_for
 from bigseg.runtime.workspace import fingerprint
+from bigseg.simulations.nuclei import Chimera
 from bigseg.study.file import Trial, load_study
-from bigseg.study.summary import SUMMARY_FILES, summary_files
+from bigseg.study.summary import Summary, summary_names
+from bigseg.study.sweeps import SweepPoint
 
 TRIAL_FORMAT = 1
 
 
 def benchmark(study: Path, out: Path, *, client: Any = None, **options: Any) -> Any:
-    """Runs a study's stacks × methods × artefacts, and returns its scores as a tidy `pandas.DataFrame`.
+    """Runs a study's stacks × methods × artefacts, and its sweeps, and returns its scores as a tidy `pandas.DataFrame`.
 
     The folder `out` gets the labels, tables, plots and a report. A run that is there already, from the same files and
     options, is not repeated. So the call continues after an interruption, and after the study has grown.
     """
     import pandas
 
-    trials, execution = load_study(os.fspath(study)), Execution(**options)
-    folder = ResultFolder(out, SUMMARY_FILES, overwrite=True)
+    (trials, points), execution = load_study(os.fspath(study)), Execution(**options)
+    folder = ResultFolder(out, summary_names(len({point.sweep.name for point in points})), overwrite=True)
     with session_for(execution, client) as session:
-        runs = [_Run(trial, folder.place / "runs", session) for trial in trials]
-        session.cluster(max(prod(run.image.shape) for run in runs))
+        runs: list[_Run] = [_StackRun(trial, folder.place / "runs", session) for trial in trials]
+        runs += [_SweepRun(point, folder.place / "runs", session) for point in points]
+        session.cluster(max(run.voxels for run in runs))
         plan = reduce(Plan.then, [run.plan() for run in runs])
         if execution.dry_run:
             return plan
         rows = []
         for number, run in enumerate(runs, 1):
-            log.info(f"Run {number} of {len(runs)}: {', '.join(run.trial.names.values())}")
-            rows += [run.trial.names | row for row in run.scores()]
-    scores = pandas.DataFrame(rows).astype({"seconds": float})
-    folder.write(summary_files(scores, os.path.basename(study)))
+            log.info(f"Run {number} of {len(runs)}: {', '.join(map(str, run.names.values()))}")
+            rows.append([run.names | row for row in run.scores()])
+    summary, tables = Summary(), []
+    for add, own in ((summary.add_stacks, rows[: len(trials)]), (summary.add_sweeps, rows[len(trials) :])):
+        if any(own):
+            tables.append(pandas.DataFrame(chain(*own)).astype({"seconds": float}))
+            add(tables[-1])
+    folder.write(summary.finished(os.path.basename(study)))
     log.info(f"Wrote {folder.name}; open {folder.name}/report.html in a browser.")
-    return scores
+    return pandas.concat(tables, ignore_index=True) if tables else pandas.DataFrame()
 
 
-class _Run:
+class _Run(ABC):
+    voxels: int
+
+    def __init__(self, names: dict[str, Any], runs: Folder, session: Session) -> None:
+        # Names are the user's text, and no path; the digest keeps apart those that read alike.
+        readable = re.sub(r"[^\w.]+", "-", " ".join(map(str, names.values())), flags=re.ASCII).strip("-.")[:80]
+        self.names, self.folder, self.session = names, runs / f"{readable}-{digest(names)[:6]}", session
+
+    @abstractmethod
+    def plan(self) -> Plan: ...
+
+    @abstractmethod
+    def _recipe(self) -> Any:
+        """All that the scores depend on."""
+
+    @abstractmethod
+    def _compute(self) -> list[dict[str, Any]]: ...
+
+    def scores(self) -> list[dict[str, Any]]:
+        stored, identity = json.loads(self.folder.read("scores.json") or "{}"), fingerprint(self._recipe())
+        if stored.get("fingerprint") == identity:
+            log.info("It is done already.")
+            return stored["scores"]
+        self.session.start()
+        record = {"format": TRIAL_FORMAT, "fingerprint": identity, **self.names, "scores": (rows := self._compute())}
+        self.folder.write("scores.json", json.dumps(record, indent=2).encode(), durable=True)
+        return rows
+
+
+class _SweepRun(_Run):
+    """Its volumes are held in memory, and only its scores are kept."""
+
+    def __init__(self, point: SweepPoint, runs: Folder, session: Session) -> None:
+        super().__init__(point.names, runs, session)
+        self.point, self.voxels = point, prod(point.simulation.shape)
+
+    def plan(self) -> Plan:
+        return simulate(self.point.simulation, dry_run=True, client=self.session)
+
+    def _recipe(self) -> Any:
+        return [
+            [each.name, each.model_dump()] for each in (self.point.simulation, self.point.method)
+        ], self.point.sweep.radius
+
+    def _compute(self) -> list[dict[str, Any]]:
+        import pandas
+
+        simulation, method, radius = self.point.simulation, self.point.method, self.point.sweep.radius
+        (image, _), start = unwrap(simulate)(simulation, client=self.session), time.perf_counter()
+        if isinstance(simulation, Chimera):
+            labels = [unwrap(segment)(image, method, channel=name, client=self.session) for name in ("sparse", "dense")]
+            seconds = time.perf_counter() - start
+            return assay_of(self.session, labels, Assay(radius=radius)).assign(seconds=seconds).to_dict("records")
+        if isinstance(method, Method):
+            labels = unwrap(segment)(image, method, client=self.session)
+            seconds, found = time.perf_counter() - start, measure(labels, client=self.session)
+        else:
+            found = detect(image, **method.model_dump(), client=self.session)
+            seconds = time.perf_counter() - start
+        matches = match(
+            pandas.DataFrame(simulation.objects()),
+            found,
+            radius=radius,
+            voxel_size=simulation.voxel_size,
+            client=self.session,
+        )
+        return [matches.as_dict() | {"volume": found.volume.mean() if "volume" in found else None, "seconds": seconds}]
+
+
+class _StackRun(_Run):
     """Making one opens and checks all its files."""
 
     def __init__(self, trial: Trial, runs: Folder, session: Session) -> None:
-        self.trial, self.session, stack = trial, session, trial.stack
+        super().__init__(trial.names, runs, session)
+        self.trial, stack = trial, trial.stack
         labels = {"the truth": stack.truth} | (
             {} if isinstance(trial.source, Method) else {"the labels": trial.source.path}
         )
@@ -76,25 +158,21 @@ class _Run:
             raise BigsegError(f"Stack {stack.name!r}: {error}") from None
         if trial.artefact and isinstance(trial.source, Method):
             self.image = unwrap(degrade)(self.image, trial.artefact, device=session.execution.device)
-        # Names are the user's text, and no path; the digest keeps apart those that read alike.
-        readable = re.sub(r"[^\w.]+", "-", " ".join(trial.names.values()), flags=re.ASCII).strip("-.")[:80]
-        self.folder = runs / f"{readable}-{digest(trial.names)[:6]}"
+        self.voxels = prod(self.image.shape)
 
     def plan(self) -> Plan:
         if isinstance(self.trial.source, Method):
             return self._segment(self.trial.source, dry_run=True)
         return evaluate(self.labels[0], self.labels[1], dry_run=True, client=self.session)
 
-    def scores(self) -> list[dict[str, Any]]:
-        source, stored = self.trial.source, json.loads(self.folder.read("scores.json") or "{}")
+    def _recipe(self) -> Any:
         inputs = [each.fingerprint() for each in (self.image, *self.labels, self.mask) if each]
-        identity = fingerprint(type(source).__name__, source.model_dump(), inputs)
-        if stored.get("fingerprint") == identity:
-            log.info("It is done already.")
-            return stored["scores"]
+        return type(self.trial.source).__name__, self.trial.source.model_dump(), inputs
+
+    def _compute(self) -> list[dict[str, Any]]:
+        source = self.trial.source
         seconds: float | None
         if isinstance(source, Method):
-            self.session.start()
             start = time.perf_counter()
             labels, seconds = self._segment(source), time.perf_counter() - start
         else:
@@ -102,8 +180,6 @@ class _Run:
         scores = evaluate(self.labels[0], labels, mask=self.mask, layers=True, client=self.session)
         rows = [row | {"seconds": seconds} for row in scores.as_rows()]
         self.folder.write("truth_cells.parquet", encode_table(scores.cells, ".parquet"), durable=True)
-        record = {"format": TRIAL_FORMAT, "fingerprint": identity, **self.trial.names, "scores": rows}
-        self.folder.write("scores.json", json.dumps(record, indent=2).encode(), durable=True)
         return rows
 
     def _segment(self, method: Method, dry_run: bool = False) -> Any:

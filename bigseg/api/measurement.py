@@ -12,7 +12,7 @@ from bigseg.api.results import Path
 from bigseg.errors import BigsegError
 from bigseg.io.image import Image
 from bigseg.io.selection import Selection
-from bigseg.io.tables import encode_table, read_rows
+from bigseg.io.tables import encode_table, read_table
 from bigseg.kernels.moments import COUNT
 from bigseg.kernels.table import Table
 from bigseg.log import log
@@ -39,7 +39,11 @@ class Layering(Options):
     def overrides(self) -> dict[tuple[int, int], int]:
         """From time and label to an index into LAYERS."""
         found: dict[tuple[int, int], int] = {}
-        for line, row in read_rows(self.layer_table, "layer table", ("label", "layer")) if self.layer_table else []:
+        if not self.layer_table:
+            return found
+        table = read_table(self.layer_table, "layer table", ("label", "layer"))
+        for number, line in enumerate(table.lines):
+            row = {name: str(cells[number]) for name, cells in table.cells.items()}
             where, layers = f"Line {line} of {self.layer_table}", [name.lower() for name in LAYERS]
             numbers = [re.fullmatch(r"(-?\d+)(?:[.,]0{1,2})?", row.get(name, "0")) for name in ("time", "label")]
             if not (numbers[0] and numbers[1] and row["layer"].lower() in layers):

@@ -1,24 +1,25 @@
 import os
 from typing import Any
 
-import numpy as np
-
 from bigseg.api.results import Path, Product, returning_xarray
 from bigseg.errors import BigsegError
 from bigseg.io.image import Image
 from bigseg.io.ome_writer import Description
+from bigseg.io.tables import encode_table
 from bigseg.runtime.execution import Execution
+from bigseg.runtime.files import ResultFile
 from bigseg.runtime.output import Output
 from bigseg.runtime.plan import Plan, Step, Tiling
 from bigseg.runtime.session import session_for
 from bigseg.simulations.base import Simulation
+from bigseg.simulations.nuclei import NuclearStain
 
 
 @returning_xarray
 def simulate(
     simulation: Simulation, folder: Path | None = None, *, overwrite: bool = False, client: Any = None, **options: Any
 ) -> tuple[Image, ...] | Plan:
-    """Returns an image and its true labels, and writes them to `folder` as image.zarr and truth.zarr if it is given."""
+    """Returns an image and its true labels. `folder` gets image.zarr, truth.zarr and, for nuclei, centroids.csv."""
     if not isinstance(simulation, Simulation):
         raise BigsegError(f"Give a simulation, such as bigseg.Tissue(shape=(64, 256, 256)), not {simulation!r}.")
     parts = ("image", "truth")
@@ -29,18 +30,28 @@ def simulate(
             return products[0].job(outputs[0], session).plan().then(products[1].job(outputs[1], session).plan())
         if (last := outputs[-1]) and not last.was_interrupted():
             last.require_replaceable()
-        return products[0].make(outputs[0], session, keep_if_same=True), products[1].make(outputs[1], session)
+        has_table = folder is not None and isinstance(simulation, NuclearStain)
+        is_half_done = bool(outputs[0] and outputs[0].holds(products[0].job(outputs[0], session).fingerprint))
+        table = ResultFile(f"{folder}/centroids.csv", (".csv",), overwrite or is_half_done) if has_table else None
+        image = products[0].make(outputs[0], session, keep_if_same=True)
+        if table:
+            import pandas
+
+            table.write(encode_table(pandas.DataFrame(simulation.objects()), table.name))
+        return image, products[1].make(outputs[1], session)
 
 
 def _product(simulation: Simulation, part: str) -> Product:
     def cost(tiling: Tiling) -> list[Step]:
         block = tiling.padded_block(simulation.halo)
-        return [Step((), 0, memory=20 * block, largest_array=block)]
+        return [Step((), 0, memory=32 * block, largest_array=block)]
 
-    make = getattr(simulation, part)
-    description = Description("zyx", simulation.shape, simulation.voxel_size, is_labels=part == "truth")
-    dtype: np.dtype = make(simulation.shape, "cpu").dtype
-    operation = f"simulate {simulation.name} {part}"
+    make, (times, channels) = getattr(simulation, f"{part}s"), simulation.frame_counts
+    leading = {axis: count for axis, count in (("t", times), ("c", channels if part == "image" else 1)) if count > 1}
+    names = simulation.channel_names if "c" in leading else ()
+    axes, shape = "".join(leading) + "zyx", (*leading.values(), *simulation.shape)
+    description = Description(axes, shape, simulation.voxel_size, channel_names=names, is_labels=part == "truth")
+    dtype, operation = make(simulation.shape, "cpu")[0].dtype, f"simulate {simulation.name} {part}"
     return Product(
-        operation, simulation.model_dump(), [], description, dtype, cost, lambda run: [make(run.block, run.device)]
+        operation, simulation.model_dump(), [], description, dtype, cost, lambda run: make(run.block, run.device)
     )

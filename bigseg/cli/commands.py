@@ -7,6 +7,7 @@ from typing import Annotated, Any
 import typer
 
 import bigseg
+from bigseg.api.centroids import Assay, Matching
 from bigseg.api.evaluation import Scoring
 from bigseg.api.exporting import MorphoNet, Neuroglancer
 from bigseg.api.measurement import Measuring
@@ -14,12 +15,12 @@ from bigseg.cli.options import take, with_options
 from bigseg.io.selection import Selection
 from bigseg.log import log
 from bigseg.methods.base import Filter, Method
+from bigseg.methods.log_detector import LaplacianOfGaussian
 from bigseg.methods.registry import FILTERS, METHODS
 from bigseg.options import Options
 from bigseg.runtime.execution import Execution
 from bigseg.simulations.artefacts import ARTEFACTS, Artefact
 from bigseg.simulations.base import Simulation
-from bigseg.simulations.tissue import Tissue
 
 Input = Annotated[str, typer.Argument(metavar="INPUT", help="A file, a Zarr folder or a Zarr URL.")]
 Output = Annotated[str, typer.Argument(metavar="OUTPUT", help="A name that ends in .zarr or .tif.")]
@@ -52,7 +53,7 @@ def _bigseg(
 
 
 def _show(result: Any, as_json: bool, written: str | None = None) -> None:
-    if isinstance(result, bigseg.Plan | bigseg.Scores):
+    if isinstance(result, bigseg.Plan | bigseg.Scores | bigseg.Matches):
         print(json.dumps(result.as_dict()) if as_json else result)
         return
     names = [written] if written else [image.name for image in (result if isinstance(result, tuple) else [result])]
@@ -168,6 +169,42 @@ def benchmark(
     _show(bigseg.benchmark(study, folder, **options), as_json, written=folder)
 
 
+@app.command()
+@with_options(LaplacianOfGaussian, Selection, Execution)
+def detect(
+    image: Input,
+    points: Annotated[str, typer.Argument(metavar="POINTS.csv")],
+    mask: Mask = None,
+    overwrite: Overwrite = False,
+    as_json: Json = False,
+    **options: Any,
+) -> None:
+    """Find the centroids of bright blobs, with the Laplacian of Gaussian."""
+    _show(bigseg.detect(image, points, mask=mask, overwrite=overwrite, **options), as_json, written=points)
+
+
+@app.command()
+@with_options(Matching, Selection, Execution)
+def match(
+    truth: Annotated[str, typer.Argument(metavar="TRUTH")],
+    prediction: Annotated[str, typer.Argument(metavar="PREDICTION")],
+    as_json: Json = False,
+    **options: Any,
+) -> None:
+    """Pair centroids one to one. Each side is labels, or a table of centroids."""
+    _show(bigseg.match(truth, prediction, **options), as_json)
+
+
+@app.command()
+@with_options(Assay, bigseg.DerivativesSum, Selection, Execution, without=("channel",))
+def chimera(
+    image: Input, folder: Directory, overwrite: Overwrite = False, as_json: Json = False, **options: Any
+) -> None:
+    """Score the segmentation of a dense channel against that of a sparse one."""
+    method = take(bigseg.DerivativesSum, options)
+    _show(bigseg.chimera(image, folder, method, overwrite=overwrite, **options), as_json, written=folder)
+
+
 def _add_viewer(group: typer.Typer, kind: type[Options]) -> None:
     viewer: Any = kind.__name__.lower()
 
@@ -224,7 +261,12 @@ for name, text, add, kinds in (
     ("filter", "Smooth or denoise an image.", partial(_add_filter, bigseg.filter), FILTERS),
     ("degrade", "Add one of Kar et al.'s artefacts to an image.", partial(_add_filter, bigseg.degrade), ARTEFACTS),
     ("export", "Write files for a viewer.", _add_viewer, [MorphoNet, Neuroglancer]),
-    ("simulate", "Write DIR/image.zarr and its labels, DIR/truth.zarr.", _add_simulation, [Tissue]),
+    (
+        "simulate",
+        "Write DIR/image.zarr and its labels, DIR/truth.zarr.",
+        _add_simulation,
+        [bigseg.Tissue, bigseg.NuclearStain, bigseg.Chimera],
+    ),
 ):
     group = _group(name, text)
     for kind in kinds:

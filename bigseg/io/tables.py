@@ -2,11 +2,17 @@
 
 import csv
 import io
-from collections.abc import Collection
+import re
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from bigseg.errors import BigsegError
+from bigseg.io.folder import storage_errors
 
 if TYPE_CHECKING:
     import pandas
@@ -24,24 +30,73 @@ def read_text(path: str, what: str) -> str:
         raise BigsegError(f"Cannot read the {what} {path}: {error.strerror}.") from None
 
 
-def read_rows(path: str, what: str, needed: Collection[str]) -> list[tuple[int, dict[str, str]]]:
-    """Line numbers and cells by lower-case column name, for the rows below the first one that names all `needed`."""
-    text = read_text(path, what)
-    for delimiter in ",;\t":
-        reader, header, rows = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True), None, []
-        try:
-            for cells in ([cell.strip() for cell in row] for row in reader):
-                if header and any(cells):
-                    rows.append((reader.line_num, dict(zip(header, cells + [""] * len(header), strict=False))))
-                elif not header and set(needed) <= set(names := [cell.lower() for cell in cells]):
-                    header = names
-        except csv.Error as error:
-            raise BigsegError(f"Cannot read line {reader.line_num} of the {what} {path}: {error}.") from None
-        if header:
-            if twice := [name for name in needed if header.count(name) > 1]:
-                raise BigsegError(f"The {what} {path} has two columns called {twice[0]}.")
-            return rows
+@dataclass(frozen=True)
+class TextTable:
+    path: str
+    names: dict[str, str]  # from each column's key to its heading, in lower case
+    cells: dict[str, Sequence[Any]]
+    lines: Sequence[int]
+
+    def numbers(self, key: str) -> np.ndarray:
+        """Decimal commas are taken as points, unless they could as well set off thousands."""
+        cells = self.cells[key]
+        if not isinstance(cells, np.ndarray):
+            joined = "\n".join(cells)
+            if "," in joined and ("." in joined or all(re.fullmatch(r"-?\d{1,3}(,\d{3})*", cell) for cell in cells)):
+                row = next(row for row, cell in enumerate(cells) if "," in cell)
+                raise self._wrong(key, row, "whose comma may be a decimal one or set off thousands; write points only")
+            cells = joined.replace(",", ".").replace("−", "-").split("\n") if cells else []
+        import pandas
+
+        numbers = np.asarray(pandas.to_numeric(cells, errors="coerce"), float)
+        if not (is_number := np.isfinite(numbers)).all():
+            raise self._wrong(key, int(is_number.argmin()), "which is no number")
+        return numbers
+
+    def _wrong(self, key: str, row: int, why: str) -> BigsegError:
+        return BigsegError(
+            f"Line {self.lines[row]} of {self.path} has {self.names[key]} = {self.cells[key][row]!r}, {why}."
+        )
+
+
+def read_table(data: Any, what: str, needed: Collection[str], key: Callable[[str], str] = str) -> TextTable:
+    """The rows below the first one that names all `needed` columns. `key` says what a lower-case heading stands for.
+
+    `data` is the path of a text or Parquet file, or a data frame.
+    """
+    path = data if isinstance(data, str) else "in memory"
+    found: Iterable[tuple[Any, ...]]
+    if isinstance(data, str) and not data.lower().endswith(".parquet"):
+        text = read_text(path, what)
+        found = (_split(text, delimiter, path, needed, key) for delimiter in ",;\t")
+    else:
+        import pandas
+
+        with storage_errors(f"read {path}"):
+            frame = pandas.read_parquet(data) if isinstance(data, str) else data
+        found = [(list(map(str, frame)), [frame[name].to_numpy() for name in frame], range(1, len(frame) + 1))]
+    for headings, columns, lines in found:
+        headings = [heading.lower() for heading in headings]
+        if set(needed) <= set(keys := list(map(key, headings))):
+            for twice in (name for name in {*needed, *"zt", "time"} if keys.count(name) > 1):
+                raise BigsegError(f"The {what} {path} has two columns for {twice}.")
+            return TextTable(path, dict(zip(keys, headings, strict=True)), dict(zip(keys, columns, strict=True)), lines)
     raise BigsegError(f"The {what} {path} needs a row of column names with {' and '.join(needed)}.")
+
+
+def _split(text: str, delimiter: str, path: str, needed: Collection[str], key: Callable[[str], str]) -> tuple[Any, ...]:
+    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+    stripped, rows, lines = ([cell.strip() for cell in row] for row in reader), [], []
+    try:
+        header = next((row for row in islice(stripped, 100) if set(needed) <= {key(cell.lower()) for cell in row}), [])
+        for row in filter(any, stripped) if header else ():
+            if any(row[len(header) :]):
+                raise BigsegError(f"Line {reader.line_num} of {path} has more values than there are column names.")
+            rows.append(row[: len(header)] + [""] * (len(header) - len(row)))
+            lines.append(reader.line_num)
+    except csv.Error as error:
+        raise BigsegError(f"Cannot read line {reader.line_num} of {path}: {error}.") from None
+    return header, list(zip(*rows, strict=True)) or [()] * len(header), lines
 
 
 def encode_table(table: "pandas.DataFrame", name: str) -> bytes:

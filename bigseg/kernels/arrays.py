@@ -1,5 +1,6 @@
 """The switch between NumPy and CuPy."""
 
+from importlib import import_module
 from types import ModuleType
 from typing import Any, TypeAlias
 
@@ -44,3 +45,11 @@ def from_sortable(codes: Array, dtype: np.dtype) -> Array:
     if dtype.kind == "f":
         return namespace(codes).where(codes >= sign, codes ^ sign, ~codes).view(dtype)
     return (codes ^ sign).view(dtype) if dtype.kind == "i" else codes
+
+
+def trimmed(array: Array, halo: Any) -> Array:
+    return array[tuple(slice(width, size - width) for width, size in zip(halo, array.shape, strict=True))]
+
+
+def ndimage_for(array: Array) -> ModuleType:
+    return import_module("cupyx.scipy.ndimage" if on_gpu(array) else "scipy.ndimage")

@@ -14,11 +14,12 @@ from bigseg.kernels.runs import Runs
 from bigseg.kernels.spill import find_root
 from bigseg.kernels.table import Table
 
+ON_EDGE = 1
 PRESENT, MISSING = 0, 255  # the block's uint8 keys
 
 
 def label_block(block: PaddedBlock) -> Fragments:
-    """A component's anchor is its first voxel, and its one sum is its number of voxels."""
+    """A component's anchor is its first voxel, and its sums are its voxels and, within slices, its runs ON_EDGE."""
     xp, runs = namespace(block.keys), Runs.of(block.keys)
     index = xp.arange(len(runs.values), dtype=np.int32)
     parent, rows = index.copy(), xp.asarray(_earlier_rows(block.connectivity))
@@ -28,6 +29,8 @@ def label_block(block: PaddedBlock) -> Fragments:
     node, sizes = xp.empty_like(parent), xp.zeros((len(first_voxel), 1), np.int64)
     _number_runs(parent, runs.bounds, runs.values, dense_ranks(is_first), node, sizes.view(np.uint64), len(node))
     runs = replace(runs, values=node)
+    if block.connectivity == 4:
+        sizes = xp.concatenate([sizes, _runs_on_edge(block, runs, len(sizes))[:, None]], axis=1)
 
     anchor = flat_index(coordinates(first_voxel, runs.shape), block.volume_shape)
     anchor += flat_index(block.box.start, block.volume_shape)
@@ -35,6 +38,12 @@ def label_block(block: PaddedBlock) -> Fragments:
     nodes = Table(id=anchor, anchor=anchor, floor=floor, seed=seed, sums=sizes).on_host()
     links, ports = block.links_and_ports(block.crossings(skip_implied=True), runs)
     return Fragments.of_block(block.box, runs, RegionGraph(nodes, NO_EDGES, links, ports))
+
+
+def _runs_on_edge(block: PaddedBlock, runs: Runs, count: int) -> Array:
+    _, y, x = (at + start for at, start in zip(coordinates(runs.bounds[:-1], runs.shape), block.box.start, strict=True))
+    on_edge = (y == 0) | (y == block.volume_shape[1] - 1) | (x == 0) | (x + runs.lengths == block.volume_shape[2])
+    return namespace(y).bincount((runs.values + 1) * on_edge, minlength=count + 1)[1:]
 
 
 def _earlier_rows(connectivity: int) -> np.ndarray:

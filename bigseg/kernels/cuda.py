@@ -11,7 +11,7 @@ warnings.filterwarnings("ignore", "cupyx.jit.rawkernel is experimental")
 warnings.filterwarnings("ignore", "Decorator (Kernel|Helper) may not supported")
 
 rawkernel = jit.rawkernel
-sqrt = cupy.sqrt
+sqrt, exp, log = cupy.sqrt, cupy.exp, cupy.log
 atomic_add = jit.atomic_add
 atomic_min = jit.atomic_min
 atomic_cas = jit.atomic_cas

@@ -18,9 +18,9 @@ ONE = (1, 1, 1)
 
 @cache
 def neighbour_steps(connectivity: int) -> np.ndarray:
-    """The (z, y, x) steps to a voxel's neighbours, in raster order."""
-    most_axes = {6: 1, 18: 2, 26: 3}[connectivity]
-    return np.array([step for step in product((-1, 0, 1), repeat=3) if 0 < np.count_nonzero(step) <= most_axes])
+    """The (z, y, x) steps to a voxel's neighbours, in raster order. 4 stays within a slice."""
+    most_axes, dz = {4: 1, 6: 1, 18: 2, 26: 3}[connectivity], (0,) if connectivity == 4 else (-1, 0, 1)
+    return np.array([step for step in product(dz, (-1, 0, 1), (-1, 0, 1)) if 0 < np.count_nonzero(step) <= most_axes])
 
 
 @dataclass(frozen=True)

@@ -171,6 +171,16 @@ def sqrt(value: Any) -> Any:
     return np.sqrt(value)
 
 
+@Primitive
+def exp(value: Any) -> Any:
+    return np.exp(value)
+
+
+@Primitive
+def log(value: Any) -> Any:
+    return np.log(value)
+
+
 @Helper
 def row_start(row: int, height: int, plane_stride: int, row_stride: int) -> int:
     """Where a row of a box `height` rows high starts, in a larger array."""

@@ -43,23 +43,26 @@ def bell(key: np.uint32, x: int) -> np.float32:
     return np.float32(np.int32(total - 510)) * np.float32(1 / 147.8)
 
 
+def quantile_levels() -> np.ndarray:
+    return (np.arange(2**16) + 0.5) / 2**16
+
+
 @cache
-def _normal_quantiles() -> np.ndarray:
+def normal_quantiles() -> np.ndarray:
     from scipy.special import ndtri
 
-    return ndtri((np.arange(2**16) + 0.5) / 2**16).astype(np.float32)
+    return ndtri(quantile_levels()).astype(np.float32)
 
 
-def normal(beside: Array, box: Box, height: int, key: int) -> Array:
-    """Standard normal numbers for a box of a volume `height` rows high."""
-    xp = namespace(beside)
-    result = xp.empty(box.shape, np.float32)
-    _draw_normal(result, xp.asarray(_normal_quantiles()), key, *box.shape, *box.start, height)
+def sample(quantiles: Array, box: Box, height: int, key: int) -> Array:
+    """Numbers for a box of a volume `height` rows high, from a distribution's values at the `quantile_levels`."""
+    result = namespace(quantiles).empty(box.shape, np.float32)
+    _sample(result, quantiles, key, *box.shape, *box.start, height)
     return result
 
 
 @Kernel
-def _draw_normal(
+def _sample(
     result: Array, quantiles: Array, key: int, depth: int, height: int, width: int, z0: int, y0: int, x0: int, rows: int
 ) -> None:
     for row in range(team(), depth * height, teams()):

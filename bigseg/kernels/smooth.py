@@ -33,7 +33,7 @@ def whole_weights(weights: np.ndarray, bits: int) -> np.ndarray:
 def smooth_floats(image: Array, weights: Sequence[np.ndarray]) -> Array:
     """Smooths along Z, Y and X, in float32 unless the image's type needs more."""
     width = image.shape[2] - 2 * (len(weights[2]) - 1)
-    image = image.astype(np.result_type(image.dtype, np.float32), copy=False)
+    image = namespace(image).ascontiguousarray(image, np.result_type(image.dtype, np.float32))
     for axis, side in enumerate(weights):
         if len(side) > 1:
             result, layout = _prepare(image, axis, side, image.dtype)
@@ -43,12 +43,13 @@ def smooth_floats(image: Array, weights: Sequence[np.ndarray]) -> Array:
 
 
 def rounded_to(dtype: np.dtype, values: Array) -> Array:
-    """`values` are means of that type's values, and are overwritten."""
+    """`values` are floats, and are overwritten."""
     xp = namespace(values)
     if dtype.kind != "f":
-        xp.rint(values, out=values)
-        if dtype.itemsize == 8:  # its largest value is no float
-            xp.minimum(values, np.nextafter(float(np.iinfo(dtype).max), 0), out=values)
+        limits = np.iinfo(dtype)
+        highest = values.dtype.type(limits.max)  # which may have been rounded up
+        highest = highest if int(highest) <= limits.max else np.nextafter(highest, values.dtype.type(0))
+        xp.clip(xp.rint(values, out=values), limits.min, highest, out=values)
     return xp.ascontiguousarray(values, dtype)
 
 

@@ -86,5 +86,5 @@ class Filter(Options):
         halo, size = self.halo(stack), stack.image.dtype.itemsize
         block = tiling.padded_block(halo)
         return Step(
-            (), 0, (2 * size + 3 * max(size, 4)) * block, 2 * size * tiling.padded_tile(halo), largest_array=block
+            (), 0, (2 * size + 6 * max(size, 4)) * block, 2 * size * tiling.padded_tile(halo), largest_array=block
         )

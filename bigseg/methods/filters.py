@@ -1,14 +1,17 @@
-"""Filters. Each equals its namesake in `scipy.ndimage` on the whole volume, with the border mirrored."""
+"""Filters. Each gives what it would on the whole volume, with the border mirrored."""
+
+from typing import Annotated
 
 import numpy as np
-from pydantic import field_validator
+from pydantic import Field, field_validator
 
 from bigseg.geometry import Triple, triple
 from bigseg.kernels.arrays import Array
 from bigseg.kernels.median import median
+from bigseg.kernels.restoration import deconvolve, diffuse
 from bigseg.kernels.smooth import gaussian_weights, rounded_to, smooth_floats
-from bigseg.methods.base import Filter, Stack
-from bigseg.options import NonNegative, Window
+from bigseg.methods.base import LONGEST_REACH, Filter, Stack
+from bigseg.options import Count, NonNegative, Positive, Window
 
 _LARGEST_WINDOW = 31
 
@@ -29,6 +32,45 @@ class Gaussian(Filter):
 
     def _weights(self, stack: Stack) -> list[np.ndarray]:
         return [gaussian_weights(sigma) for sigma in stack.in_voxels(self.sigma)]
+
+
+class Diffusion(Filter):
+    """Perona–Malik diffusion within each slice, which smooths noise and keeps edges."""
+
+    name = "diffusion"
+
+    kappa: Positive = 10.0
+    """Differences well above this many grey levels are edges."""
+    iterations: Annotated[Count, Field(le=LONGEST_REACH)] = 4
+    """Each reaches one voxel further."""
+
+    def halo(self, stack: Stack) -> Triple:
+        return 0, self.iterations, self.iterations
+
+    def apply(self, block: Array, stack: Stack) -> Array:
+        return rounded_to(block.dtype, diffuse(block, self.kappa, self.iterations))
+
+
+class Deconvolution(Filter):
+    """Richardson–Lucy deconvolution with a Gaussian point spread. Integers are rounded, and clipped to their type."""
+
+    name = "deconvolve"
+
+    sigma: NonNegative = 0.35
+    """The point spread's standard deviation along Y and X, in µm."""
+    axial_sigma: NonNegative = 0
+    """The same along Z; 0 treats each slice on its own."""
+    iterations: Annotated[Count, Field(le=200)] = 10
+    """More give a sharper and noisier image."""
+
+    def halo(self, stack: Stack) -> Triple:
+        return triple(2 * self.iterations * (len(side) - 1) for side in self._weights(stack))
+
+    def apply(self, block: Array, stack: Stack) -> Array:
+        return rounded_to(block.dtype, deconvolve(block, self._weights(stack), self.iterations))
+
+    def _weights(self, stack: Stack) -> list[np.ndarray]:
+        return list(map(gaussian_weights, (stack.in_voxels(self.axial_sigma)[0], *stack.in_voxels(self.sigma)[1:])))
 
 
 class Median(Filter):

@@ -18,13 +18,15 @@ from bigseg.runtime.plan import Step, Tiling
 from bigseg.runtime.run import Run
 
 
-def components(run: Run, image: Volume, mask: Volume | None, level: float, connectivity: int) -> Objects:
-    """A component's anchor is its first voxel, and its one sum is its number of voxels."""
-    return stitch(run, "components", _Connector(image, mask, level, connectivity, run.device))
+def components(
+    run: Run, image: Volume, mask: Volume | None, level: float, connectivity: int, name: str = "components"
+) -> Objects:
+    """A component's anchor is its first voxel, and its first sum is its number of voxels."""
+    return stitch(run, name, _Connector(image, mask, level, connectivity, run.device))
 
 
-def components_cost(tiling: Tiling, dtype: np.dtype) -> list[Step]:
-    return stitch_cost("components", tiling, ONE, 30 + dtype.itemsize, 2 * dtype.itemsize + 2)
+def components_cost(tiling: Tiling, dtype: np.dtype, name: str = "components") -> list[Step]:
+    return stitch_cost(name, tiling, ONE, 30 + dtype.itemsize, 2 * dtype.itemsize + 2)
 
 
 @dataclass
@@ -40,7 +42,7 @@ class _Connector(BlockLabeller):
 
     def without_reading(self, box: Box) -> Fragments | None:
         is_empty = (self.mask and self.mask.is_zero(box)) or (self.level >= 0 and self.image.is_zero(box))
-        return Fragments.empty(box, measurements=1) if is_empty else None
+        return Fragments.empty(box, measurements=1 + (self.connectivity == 4)) if is_empty else None
 
     def loaded(self, tile: Box) -> "_Connector":
         padded = tile.grown(ONE)

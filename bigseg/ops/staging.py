@@ -8,12 +8,13 @@ import numpy as np
 
 from bigseg.geometry import Grid, Triple, ceil_div, times
 from bigseg.io.image import Image
-from bigseg.io.layout import compact_box, shard_shape, shard_voxels
+from bigseg.io.layout import Level, compact_box, shard_shape, shard_voxels
 from bigseg.io.memory import HeldArray
+from bigseg.io.volume import Volume
 from bigseg.io.zarr_arrays import ZarrArray
 from bigseg.kernels.arrays import to_host
-from bigseg.ops.write import ShardWriter, write_shards
-from bigseg.runtime.plan import Step
+from bigseg.ops.write import ShardWriter, pyramid_cost, write_shards
+from bigseg.runtime.plan import Step, Tiling
 from bigseg.runtime.run import Run
 
 _CHUNK_VOXELS = 2**16
@@ -36,6 +37,22 @@ def staged(run: Run, image: Image) -> Image:
             for index in range(len(writer.grid)):
                 writer(index)
     return replace(image, source=array, stored_axes=image.axes, chosen={})
+
+
+def stored(run: Run, name: str, volume: Volume) -> Volume:
+    """A computed volume, kept in scratch for stages that read it more than once, or with a halo."""
+    level = Level(volume.shape, shard_shape(volume.shape))
+    array = ZarrArray.create(
+        run.new_folder(f"{name} voxels"), "zyx", volume.shape, volume.dtype, level.shard, level.chunk
+    )
+    grid = run.tiling(volume.shape).whole_shards(level.pitch)
+    write_shards(run, name, ShardWriter(volume, grid, (), [(array, level.step)]))
+    return Image(array, name, "zyx").volume()
+
+
+def stored_cost(name: str, tiling: Tiling, dtype: np.dtype, source: Step) -> Step:
+    [writing] = pyramid_cost(tiling, [Level(tiling.shape, shard_shape(tiling.shape))], dtype, source)
+    return replace(writing, stages=(name,), scratch=dtype.itemsize * prod(tiling.shape))
 
 
 def staging_cost(image: Image, in_this_process: bool) -> list[Step]:

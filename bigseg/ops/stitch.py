@@ -8,7 +8,7 @@ from math import prod
 import numpy as np
 
 from bigseg.geometry import Box, Grid, Triple, coordinates
-from bigseg.kernels.flood import MARKED
+from bigseg.kernels.flood import MARKED, VOXELS
 from bigseg.kernels.fragments import Fragments
 from bigseg.kernels.table import Table
 from bigseg.ops.blockwise import halving_if_out_of_memory
@@ -42,8 +42,8 @@ class BlockLabeller(ABC):
 class Objects:
     """An object is known by its anchor voxel, and is listed by the tile that holds that voxel.
 
-    `fragments` has each tile's runs. `resolved` has the `anchors` of the objects that occur in a tile, the `object`
-    among them of each of its nodes, and the table of those that it `owns`, in raster order.
+    `fragments` has each tile's runs. `resolved` has the `anchors` of the objects that occur in a tile, their `sizes`, the
+    `object` among them of each of its nodes, and the table of those that it `owns`, in raster order.
     """
 
     tiles: Grid
@@ -113,4 +113,9 @@ def _resolve(seams: Seams, needs_marker: bool, index: int) -> Sections:
     tiles = seams.grids[0]
     owned = objects[first[tiles[index].holds(coordinates(anchors, tiles.shape))]]
     owned = owned[owned.floor == MARKED] if needs_marker else owned
-    return {"anchors": anchors, "object": same.astype(np.int32).take(rows), "owns": owned}
+    return {
+        "anchors": anchors,
+        "object": same.astype(np.int32).take(rows),
+        "sizes": objects.sums[first, VOXELS],
+        "owns": owned,
+    }

@@ -3,6 +3,7 @@
 import io
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import cycle
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -81,6 +82,32 @@ class Plots(dict[str, str]):
             for (wall, line), colour in zip(profile.groupby("wall"), _SERIES, strict=False):
                 axes.plot(line.distance, line.intensity, "o-", color=colour, markersize=3, label=f"{wall} walls")
             axes.legend()
+
+    def add_curves(self, title: str, runs: "pandas.DataFrame", figure: str, y: str) -> None:
+        """A sweep: per method, the mean and deviation over its seeds."""
+        with self.new(title, runs.option.iloc[0].replace("_", " "), y, width=5.6) as axes:
+            lines = []
+            for (_, own), colour in zip(runs.groupby("method", sort=False), cycle(_SERIES)):
+                curve = own.groupby("value")[figure].agg(["mean", "std"])
+                lines.append(
+                    axes.errorbar(
+                        curve.index, curve["mean"], curve["std"], fmt="o-", color=colour, markersize=4, capsize=2
+                    )
+                )
+            axes.set_ylim(0, None if figure == "volume" else 1.03)
+            axes.locator_params("x", nbins=5)
+            axes.legend(lines, list(map(_short, runs.method.unique())), loc="upper left", bbox_to_anchor=(1, 1))
+
+    def add_assay(self, title: str, regions: dict[str, "pandas.DataFrame"]) -> None:
+        """Per method, each region's mean and deviation over time."""
+        with self.new(title, "local density (10⁻³ per µm³)", "sensitivity", width=5.6) as axes:
+            look = {"fmt": "o", "markersize": 3, "elinewidth": 0.6}
+            lines = [
+                axes.errorbar(1000 * table.density, table.sensitivity, table.deviation, color=colour, **look)
+                for table, colour in zip(regions.values(), cycle(_SERIES))
+            ]
+            axes.set_ylim(0, 1.1)
+            axes.legend(lines, list(map(_short, regions)), loc="upper left", bbox_to_anchor=(1, 1))
 
     def add_boxes(self, title: str, scores: "pandas.DataFrame", figure: str, by: str, y: str) -> None:
         """One box, over the stacks, per method and value of the column `by`."""

@@ -12,7 +12,9 @@ from bigseg.version import __version__
 _MANIFEST = "bigseg.json"
 FOLDER_FORMAT = 1
 # How the files that stand alone begin or, for Parquet, end.
-_SIGNATURE = re.compile(rb'\A"(time|label)",|\A<!doctype html>\s*<!-- bigseg |\APAR1.*bigseg', re.DOTALL)
+_SIGNATURE = re.compile(
+    rb'\A"(time|label|z_um|z_voxel|region_z)",|\A<!doctype html>\s*<!-- bigseg |\APAR1.*bigseg', re.DOTALL
+)
 
 
 class ResultFile:

@@ -9,7 +9,7 @@ from pydantic import Field, field_validator
 from bigseg.errors import BadVoxels
 from bigseg.geometry import Box, Triple
 from bigseg.kernels.arrays import Array, namespace
-from bigseg.kernels.noise import normal, stream_key
+from bigseg.kernels.noise import normal_quantiles, sample, stream_key
 from bigseg.kernels.smooth import rounded_to, smooth_floats
 from bigseg.options import Count, Index, NonNegative, Options, Positive
 
@@ -58,7 +58,7 @@ class Noise(Artefact):
     """Another seed gives other noise."""
 
     def spoil(self, block: Array, box: Box, shape: Triple, frame: int) -> Array:
-        noise = normal(block, box, shape[1], stream_key(self.seed, frame))
+        noise = sample(namespace(block).asarray(normal_quantiles()), box, shape[1], stream_key(self.seed, frame))
         return self._saturating(block, noise * np.float32(self.variance**0.5 * self.white_of(block.dtype)))
 
 

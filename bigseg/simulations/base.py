@@ -1,6 +1,8 @@
 from abc import abstractmethod
 from typing import ClassVar
 
+import numpy as np
+
 from bigseg.geometry import Triple
 from bigseg.io.volume import Volume
 from bigseg.options import Index, Options, Shape, VoxelSize
@@ -11,6 +13,7 @@ class Simulation(Options):
     """A generator of an image and its labels. Both depend on the options alone, never on the blocks."""
 
     name: ClassVar[str]
+    channel_names: ClassVar[tuple[str, ...]] = ()
 
     shape: Shape = (64, 256, 256)
     """Z,Y,X in voxels."""
@@ -19,11 +22,21 @@ class Simulation(Options):
     seed: Index = 0
     """Another seed gives another specimen."""
 
-    @abstractmethod
-    def image(self, block: Triple, device: Device) -> Volume: ...
+    @property
+    def frame_counts(self) -> tuple[int, int]:
+        """Time points and channels."""
+        return 1, 1
 
     @abstractmethod
-    def truth(self, block: Triple, device: Device) -> Volume: ...
+    def images(self, block: Triple, device: Device) -> list[Volume]:
+        """By time, then channel."""
+
+    @abstractmethod
+    def truths(self, block: Triple, device: Device) -> list[Volume]: ...
+
+    def objects(self) -> dict[str, np.ndarray] | None:
+        """The columns of a table of true centroids, where the labels alone do not tell them."""
+        return None
 
     @property
     @abstractmethod

@@ -48,11 +48,11 @@ class Tissue(Simulation):
             raise ValueError(f"A blur of {self.blur:g} µm is more than a cell's diameter.")
         return self
 
-    def image(self, block: Triple, device: Device) -> Volume:
-        return Drawn(self.shape, np.dtype(np.uint8), block, partial(self._draw_image, device))
+    def images(self, block: Triple, device: Device) -> list[Volume]:
+        return [Drawn(self.shape, np.dtype(np.uint8), block, partial(self._draw_image, device))]
 
-    def truth(self, block: Triple, device: Device) -> Volume:
-        return Drawn(self.shape, np.dtype(np.uint32), block, partial(self._draw_truth, device))
+    def truths(self, block: Triple, device: Device) -> list[Volume]:
+        return [Drawn(self.shape, np.dtype(np.uint32), block, partial(self._draw_truth, device))]
 
     @property
     def halo(self) -> Triple:

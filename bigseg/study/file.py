@@ -5,15 +5,18 @@ import tomllib
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any, Literal, TypeVar
 
 from bigseg.errors import BigsegError
 from bigseg.io.selection import Selection
 from bigseg.io.tables import read_text
 from bigseg.methods.base import Method
+from bigseg.methods.log_detector import LaplacianOfGaussian
 from bigseg.methods.registry import METHODS
 from bigseg.options import Options
 from bigseg.simulations.artefacts import ARTEFACTS, Artefact
+from bigseg.study.sweeps import SweepEntry, SweepPoint, sweep_points
 
 T = TypeVar("T")
 CLEAN = "clean"
@@ -44,7 +47,8 @@ class LabelsEntry(Options):
 
 class _Sections(Options):
     version: Literal[1] = 1
-    stacks: list[dict[str, Any]]
+    stacks: list[dict[str, Any]] = []  # noqa: RUF012
+    sweeps: list[dict[str, Any]] = []  # noqa: RUF012
     methods: list[dict[str, Any]] = []  # noqa: RUF012
     artefacts: list[dict[str, Any]] = []  # noqa: RUF012
     labels: list[dict[str, Any]] = []  # noqa: RUF012
@@ -63,7 +67,7 @@ class Trial:
         return {"stack": self.stack.name, "method": self.method_name, "artefact": self.artefact_name}
 
 
-def load_study(path: str) -> list[Trial]:
+def load_study(path: str) -> tuple[list[Trial], list[SweepPoint]]:
     text, folder = read_text(path, "study"), os.path.dirname(path)
     try:
         return _trials(_Sections(**tomllib.loads(text)), folder)
@@ -71,7 +75,7 @@ def load_study(path: str) -> list[Trial]:
         raise BigsegError(f"Cannot use the study {path}: {error}") from None
 
 
-def _trials(sections: _Sections, folder: str) -> list[Trial]:
+def _trials(sections: _Sections, folder: str) -> tuple[list[Trial], list[SweepPoint]]:
     def located(entry: dict[str, Any]) -> dict[str, Any]:
         paths = {
             key: value
@@ -81,7 +85,7 @@ def _trials(sections: _Sections, folder: str) -> list[Trial]:
         return entry | {key: _resolved(value, folder) for key, value in paths.items()}
 
     stacks = _each("stacks", sections.stacks, lambda entry: StackEntry(**located(entry)))
-    methods = _each("methods", sections.methods, lambda entry: _named(entry, "method", METHODS))
+    methods = _each("methods", sections.methods, lambda entry: _named(entry, "method", [*METHODS, LaplacianOfGaussian]))
     spoilers = [
         (CLEAN, None),
         *_each("artefacts", sections.artefacts, lambda entry: _named(entry, "artefact", ARTEFACTS)),
@@ -98,7 +102,7 @@ def _trials(sections: _Sections, folder: str) -> list[Trial]:
     for stack in stacks:
         for name in stack.options:
             _require_known(f"the options of the stack {stack.name!r}", "method", name, dict(methods))
-        for name, method in methods:
+        for name, method in (each for each in methods if isinstance(each[1], Method)):
             own = type(method)(**(method.model_dump() | stack.options.get(name, {})))
             trials += [Trial(stack, name, title, artefact, own) for title, artefact in artefacts.items()]
     for file in files:
@@ -106,9 +110,11 @@ def _trials(sections: _Sections, folder: str) -> list[Trial]:
         _require_known("[[labels]]", "artefact", file.artefact, artefacts)
         trials.append(Trial(by_name[file.stack], file.method, file.artefact, artefacts[file.artefact], file))
     _require_distinct("results", [", ".join(trial.names.values()) for trial in trials])
-    if not trials:
-        raise BigsegError("it needs a stack, and a method or labels.")
-    return trials
+    sweeps = _each("sweeps", sections.sweeps, lambda entry: sweep_points(SweepEntry(**entry), dict(methods)))
+    _require_distinct("sweeps", [entry["name"] for entry in sections.sweeps])
+    if not (trials or any(sweeps)):
+        raise BigsegError("it needs a stack or a sweep, and a method or labels.")
+    return trials, list(chain(*sweeps))
 
 
 def _resolved(path: str, folder: str) -> str:

@@ -1,0 +1,69 @@
+"""Bright blobs, as the maxima of the negated, scale-normalised Laplacian of Gaussian."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from bigseg.geometry import Box, Spacing, Triple, coordinates, flat_index, triple
+from bigseg.kernels.arrays import Array, namespace, to_host, trimmed
+from bigseg.kernels.smooth import gaussian_weights, smooth_floats
+from bigseg.kernels.table import Table
+
+
+@dataclass(frozen=True)
+class BlobFinder:
+    sigma: Spacing  # in voxels; 0 along an axis of one voxel
+
+    @property
+    def _reach(self) -> Triple:
+        """No two blobs are this near along every axis."""
+        return triple(max(1, round(1.2 * sigma)) for sigma in self.sigma)
+
+    @property
+    def halo(self) -> Triple:
+        return triple(
+            len(gaussian_weights(sigma)) + reach for sigma, reach in zip(self.sigma, self._reach, strict=True)
+        )
+
+    def __call__(self, image: Array, box: Box, shape: Triple) -> Table:
+        """The `position` of each maximum in `box`, refined between voxels, its `voxel` and its `response`."""
+        xp, reach = namespace(image), self._reach
+        smooth = smooth_floats(image, [gaussian_weights(sigma) for sigma in self.sigma])
+        response = xp.zeros([size - 2 for size in smooth.shape], smooth.dtype)
+        for axis, sigma in enumerate(self.sigma):
+            before, own, after = (_shifted(smooth, (1, 1, 1), np.eye(3, dtype=int)[axis] * step) for step in (-1, 0, 1))
+            response += (2 * own - (before + after)) * sigma**2
+
+        own = trimmed(response, reach)
+        is_peak = own > 0
+        for step in np.r_[np.eye(3, dtype=int), -np.eye(3, dtype=int)]:
+            is_peak &= own >= _shifted(response, reach, step)
+        at = xp.stack(xp.nonzero(is_peak), axis=1)
+        index = flat_index((at + xp.asarray(reach)).T, response.shape)
+        values, padded = response.take(index), box.grown(reach)
+        for step in sorted(np.ndindex(*(2 * r + 1 for r in reach)), key=lambda s: np.abs(np.subtract(s, reach)).sum())[
+            1:
+        ]:
+            # Of equal maxima the first in raster order stays, but not one in the mirrored halo.
+            other = index + flat_index(np.subtract(step, reach), response.shape)
+            is_real = (
+                Box.whole(shape).shifted(triple(np.negative(padded.start))).holds(coordinates(other, response.shape))
+            )
+            rival = response.take(other)
+            stays = ~is_real | ((rival < values) if step < reach else (rival <= values))
+            at, index, values = at[stays], index[stays], values[stays]
+
+        strides = xp.asarray(flat_index(np.eye(3, dtype=int), response.shape))
+        low, high = (to_host(response.take(index[:, None] + sign * strides)).astype(float) for sign in (-1, 1))
+        values, voxel = to_host(values).astype(float), to_host(at) + box.start
+        bend = 2 * values[:, None] - low - high
+        offset = np.divide(high - low, 2 * bend, out=np.zeros_like(bend), where=bend > 0)
+        return Table(
+            voxel=flat_index(voxel.T, shape),
+            position=np.clip(voxel + offset, 0, np.subtract(shape, 1)),
+            response=values,
+        )
+
+
+def _shifted(array: Array, halo: Triple, step: np.ndarray) -> Array:
+    return array[tuple(slice(h + s, size - h + s) for h, s, size in zip(halo, step, array.shape, strict=True))]

@@ -1,0 +1,65 @@
+"""Perona–Malik diffusion and Richardson–Lucy deconvolution. Each trims the image by the halo that it needs."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from bigseg.kernels.arrays import Array, namespace, trimmed
+from bigseg.kernels.jit import Helper, Kernel, thread, threads
+from bigseg.kernels.smooth import smooth_floats
+
+
+def diffuse(image: Array, kappa: float, iterations: int) -> Array:
+    """Within each slice, over eight neighbours, in float32. The halo is `iterations` along Y and X."""
+    xp = namespace(image)
+    now = xp.array(image, np.float32, order="C")
+    following = now.copy()
+    for _ in range(iterations):
+        # The block is taken as one long row; what wraps around stays in the halo.
+        _diffuse(now, following, np.float32(1 / kappa), now.shape[2], now.size)
+        now, following = following, now
+    return trimmed(now, (0, iterations, iterations))
+
+
+def deconvolve(image: Array, weights: Sequence[np.ndarray], iterations: int) -> Array:
+    """For a separable point spread. The halo is twice its radius per iteration. Negative values count as 0."""
+    xp, radius = namespace(image), np.array([len(side) - 1 for side in weights])
+    estimate = observed = xp.maximum(image.astype(np.result_type(image.dtype, np.float32)), 0)
+    for _ in range(iterations):
+        ratio = trimmed(observed, radius) / xp.maximum(smooth_floats(estimate, weights), 1e-20)
+        estimate, observed = (
+            trimmed(estimate, 2 * radius) * smooth_floats(ratio, weights),
+            trimmed(observed, 2 * radius),
+        )
+    return estimate
+
+
+@Helper
+def growth(exponent: np.float32) -> np.float32:
+    """exp(x) for x ≥ 0, as a 32nd power of a series. Unlike the library's, the CPU does eight at a time."""
+    x = min(exponent, np.float32(60)) * np.float32(1 / 32)
+    one = np.float32(1)
+    power = one + x * (one + x * (np.float32(1 / 2) + x * (np.float32(1 / 6) + x * np.float32(1 / 24))))
+    power *= power
+    power *= power
+    power *= power
+    power *= power
+    return power * power
+
+
+@Helper
+def _flux(difference: np.float32, per_kappa: np.float32) -> np.float32:
+    scaled = difference * per_kappa
+    return difference / growth(scaled * scaled)
+
+
+@Kernel
+def _diffuse(now: Array, following: Array, per_kappa: np.float32, width: int, count: int) -> None:
+    for i in range(width + 1 + thread(), count - width - 1, threads()):
+        own = now[i]
+        # Opposite neighbours are added first, so that a mirrored halo stays an exact mirror image.
+        along = _flux(now[i - 1] - own, per_kappa) + _flux(now[i + 1] - own, per_kappa)
+        across = _flux(now[i - width] - own, per_kappa) + _flux(now[i + width] - own, per_kappa)
+        falling = _flux(now[i - width - 1] - own, per_kappa) + _flux(now[i + width + 1] - own, per_kappa)
+        rising = _flux(now[i - width + 1] - own, per_kappa) + _flux(now[i + width - 1] - own, per_kappa)
+        following[i] = own + np.float32(0.1429) * (along + across + np.float32(0.5) * (falling + rising))
