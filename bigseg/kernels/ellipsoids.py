@@ -20,9 +20,9 @@ def draw_spheroids(centres: Array, axes: Array, radii: tuple[float, float], box:
 
 @Kernel
 def _draw(
-    deepest: Array, centres: Array, axes: Array, spacing: Array, frame: Array, long: float, short: float, count: int
+    deepest: Array, centres: Array, axes: Array, spacing: Array, frame: Array, length: float, girth: float, count: int
 ) -> None:
-    height, width, reach = frame[4] - frame[1], frame[5] - frame[2], max(long, short)
+    height, width, reach = frame[4] - frame[1], frame[5] - frame[2], max(length, girth)
     for n in range(thread(), count, threads()):
         cz, cy, cx = centres[3 * n], centres[3 * n + 1], centres[3 * n + 2]
         for z in range(
@@ -38,8 +38,8 @@ def _draw(
                 ):
                     dz, dy, dx = z * spacing[0] - cz, y * spacing[1] - cy, x * spacing[2] - cx
                     along = dz * axes[3 * n] + dy * axes[3 * n + 1] + dx * axes[3 * n + 2]
-                    level = along * along / (long * long) + (dz * dz + dy * dy + dx * dx - along * along) / (
-                        short * short
+                    level = along * along / (length * length) + (dz * dz + dy * dy + dx * dx - along * along) / (
+                        girth * girth
                     )
                     if level <= 1:
                         voxel = ((z - frame[0]) * height + y - frame[1]) * width + x - frame[2]

@@ -19,7 +19,8 @@ from bigseg.kernels.mixtures import fit_kmeans, fit_mixtures
 PAPER_VOXEL = np.array([1.75, 0.691, 0.691])
 _PEAK_DISTANCE = np.array([2, 2.768, 2.768])
 _LEAST_EXTENT_FOR_PEAKS = PAPER_VOXEL * (6, 10, 10)
-_LEAST_EXTENT_FOR_MIXTURES = PAPER_VOXEL * 5
+# Five pixels, along Z too: five slices would exempt every pair that lies side by side.
+_LEAST_EXTENT_FOR_MIXTURES = np.full(3, 5 * PAPER_VOXEL[2])
 _SAME_NUCLEUS = 3.5  # µm between two means
 _SPARE_COMPONENTS, _MOST_COMPONENTS = 4, 40
 _MOSAIC_VOXELS = 2**22

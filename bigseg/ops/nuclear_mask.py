@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from math import frexp, inf, ldexp, tanh
+from math import ceil, frexp, inf, ldexp, tanh
 
 import numpy as np
 
@@ -28,7 +28,7 @@ from bigseg.runtime.run import Run
 _BINS = 1024
 _DECONVOLUTIONS = 10
 _NOISE_DEVIATIONS = 4  # above the background, for the floor under the thresholds
-_LEAST_SHARE = 0.4  # of the whole volume's threshold, for the same
+_LEAST_SHARE = 0.5  # of the way from the background to the whole volume's threshold, for the same
 
 
 @dataclass(frozen=True)
@@ -83,8 +83,8 @@ def nuclear_mask(run: Run, image: Volume, mask: Volume | None, recipe: Recipe, f
     ).values
     if floor is None:
         brightest_mask = (1 + tanh(recipe.weights[2])) / 2
-        above_noise = brightest_mask * _noise_ceiling(run, image, mask, recipe, scale)
-        floor = max(above_noise, _LEAST_SHARE * min(_otsu(counts.sum(axis=0)), _BINS)) / scale
+        floor = brightest_mask * (_background_ceiling(run, image, mask, recipe, scale) + 1) / scale
+        floor = floor if image.dtype.kind == "f" else ceil(floor)
         log.info(f"No slice's threshold lies below {floor:.4g}.")
     levels = np.maximum(np.nextafter((np.array([_otsu(row) for row in counts]) + 1) / scale, -inf), floor)
     filled = without_holes(run, AboveSliceLevels(result, run.share("levels", {"levels": levels}), mask))
@@ -154,14 +154,16 @@ def _histograms(scale: float, device: Device, box: Box, image: Volume, mask: Vol
     return per_slice(histogram(bins, 0, 1, box.shape[0] * (_BINS + 1)).reshape(-1, _BINS + 1)[:, :_BINS], box)
 
 
-def _noise_ceiling(run: Run, image: Volume, mask: Volume | None, recipe: Recipe, scale: float) -> float:
-    """In bins: the background, which is the commonest dark value, and some of its deviations, from the values below."""
+def _background_ceiling(run: Run, image: Volume, mask: Volume | None, recipe: Recipe, scale: float) -> float:
+    """In bins: above the commonest dark value by some of its deviations, and by part of the way to Otsu's threshold."""
     blurred = Filtered(image, recipe.blurred, recipe.blur_halo, run.block, run.device)
     count, volumes = partial(_histograms, scale, run.device), [blurred, *([mask] if mask else [])]
     counts = summarise_blocks(run, "noise", volumes, (0, 0, 0), count, partial(merge_slices, np.add)).values.sum(axis=0)
-    commonest = int(counts[: int(_otsu(counts)) + 1].argmax())
+    dark = counts[: int(_otsu(counts)) + 1]
+    commonest = int(dark.argmax())
     below = counts[: commonest + 1] * np.r_[np.ones(commonest), 0.5]
-    return commonest + _NOISE_DEVIATIONS * np.sqrt(below @ np.arange(commonest, -1, -1) ** 2 / max(below.sum(), 1))
+    deviation = np.sqrt(below @ np.arange(commonest, -1, -1) ** 2 / max(below.sum(), 1))
+    return commonest + max(_NOISE_DEVIATIONS * deviation, _LEAST_SHARE * (len(dark) - commonest))
 
 
 def _otsu(counts: np.ndarray) -> float:

@@ -114,3 +114,33 @@ def test_a_mistake_is_named_before_any_work(study, old, new, message):
 def test_a_dry_run_writes_nothing(study):
     assert "Stages" in cli("benchmark", study, "out", "--dry-run").stdout
     assert os.listdir() == ["study"]
+
+
+def test_sweeps_of_the_generator_and_of_a_method(capfd):
+    Path("study.toml").write_text("""
+        methods = [{ name = "DS", method = "derivatives-sum", split = "none" }, { method = "log" }]
+
+        [[sweeps]]
+        name = "density"
+        vary = "density"
+        values = [0.0005, 0.003]
+        seeds = [1, 2]
+        shape = [16, 60, 60]
+
+        [[sweeps]]
+        name = "chimera"
+        simulate = "chimera"
+        vary = "alpha"
+        values = [1]
+        methods = ["DS"]
+        shape = [20, 50, 100]
+        times = 2
+    """)
+    runs = bigseg.benchmark("study.toml", "out")
+    means = runs.query("sweep == 'density' and method == 'DS'").groupby("value").sensitivity.mean()
+    assert means[0.0005] > means[0.003] + 0.2
+    assert runs.query("sweep == 'chimera'").time_points.tolist() == [2, 2]
+    plots = {"sweep1_sensitivity", "sweep1_precision", "sweep1_volume", "sweep2_sensitivity", "sweep2_regions"}
+    assert {path.stem for path in Path("out").glob("*.svg")} == plots
+    pandas.testing.assert_frame_equal(bigseg.benchmark("study.toml", "out"), runs)
+    assert capfd.readouterr().err.count("It is done already") == 9

@@ -39,6 +39,12 @@ def _walls(device):
     return [np.fromfile(name, np.uint8) for name in ("scores/wall_profile.csv", "meshes/t0.obj")]
 
 
+def _nuclei(device):
+    image, truth = bigseg.simulate(bigseg.NuclearStain(shape=(10, 50, 50)), device=device)
+    methods = [bigseg.DerivativesSum(split=split, preset="fig4") for split in ("gmm", "kmeans", "watershed")]
+    return [truth.values, *(bigseg.segment(image, method, device=device).values for method in methods)]
+
+
 WORKLOAD = {
     "seeds": lambda device: _segment(IMAGE, bigseg.Mars(h=9, sigma=0, connectivity=26, min_size=200), device),
     "mask": lambda device: _segment(IMAGE, bigseg.Mars(h=9, sigma=0), device, mask=IMAGE[::2, ::2, ::2] < 150),
@@ -48,6 +54,7 @@ WORKLOAD = {
         bigseg.degrade(IMAGE, a, device=device).values for a in (bigseg.Noise(), bigseg.Underexposure())
     ],
     "walls": _walls,
+    "nuclei": _nuclei,
     "tissue": lambda device: [a.values for a in bigseg.simulate(bigseg.Tissue(shape=(24, 60, 70)), device=device)],
 }
 for name, image in TYPES.items():
@@ -65,6 +72,9 @@ def assert_same_results(name, results, expected):
     for result, wanted in zip(results, expected, strict=True):
         if name.startswith("gaussian"):  # The GPU fuses a float's multiply and add.
             np.testing.assert_allclose(result, wanted, rtol=1e-5, atol=0 if wanted.dtype.kind == "f" else 1)
+        elif name == "nuclei":
+            assert ((result > 0) != (wanted > 0)).mean() < 0.002
+            assert bigseg.evaluate(wanted, result, device="cpu").f1 > 0.97
         elif name == "measure float32":  # Sums of fractions depend on their order.
             np.testing.assert_allclose(result, wanted, rtol=1e-9)
         else:
