@@ -20,6 +20,7 @@ import SimpleITK
 import tifffile
 import zarr
 from scipy import ndimage
+from skimage.measure import regionprops_table
 from timing import COMMAND, best_of, describe_machine, print_header, print_row, use_cores
 
 import bigseg
@@ -107,6 +108,13 @@ class Contest:
         ours = {"in memory": lambda: bigseg.evaluate(truth, found), "from Zarr": lambda: bigseg.evaluate(*files)}
         return ours, {"bioimage-cpp, the table alone": lambda: bioimage_cpp.utils.segmentation_overlap(truth, found)}
 
+    def measure(self):
+        labels = bigseg.segment(self.array, bigseg.Mars(h=4), **self.options).values
+        columns = ["label", "area", "centroid", "bbox", "inertia_tensor_eigvals"]
+        columns += [f"intensity_{name}" for name in ("mean", "std", "min", "max")]
+        ours = {"in memory": lambda: bigseg.measure(labels, image=self.array, **self.options)}
+        return ours, {"regionprops_table": lambda: regionprops_table(labels, self.array, columns, spacing=self.spacing)}
+
     def convert(self):
         def with_zarr():
             data = tifffile.imread(self.tiff)
@@ -119,7 +127,17 @@ class Contest:
         }
 
 
-OPERATIONS = ["mars", "mars_command", "components", "components_on_disk", "gaussian", "median", "evaluate", "convert"]
+OPERATIONS = [
+    "mars",
+    "mars_command",
+    "components",
+    "components_on_disk",
+    "gaussian",
+    "median",
+    "evaluate",
+    "measure",
+    "convert",
+]
 
 
 def main():

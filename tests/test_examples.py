@@ -8,6 +8,7 @@ from support import ROOT
 
 import bigseg
 from bigseg.runtime.batch_file import BatchFile
+from bigseg.study.file import load_study
 
 
 def run(example, *arguments, **environment):
@@ -47,3 +48,8 @@ def test_the_kubernetes_manifest_is_yaml_and_keeps_other_pods_out():
     pods = [each["spec"]["template"] for each in documents if "template" in each["spec"]]
     assert len(pods) == 3
     assert all(pod["metadata"]["labels"].items() >= guarded for pod in pods)
+
+
+@pytest.mark.parametrize(("name", "runs"), [("membranes", 48), ("nuclei", 133)])
+def test_the_example_studies_load(name, runs):
+    assert sum(map(len, load_study(str(ROOT / f"examples/{name}.toml")))) == runs

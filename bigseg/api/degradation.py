@@ -21,6 +21,7 @@ from bigseg.ops.staging import staged
 from bigseg.options import split_options
 from bigseg.runtime.devices import Device, upload
 from bigseg.runtime.execution import Execution
+from bigseg.runtime.output import Writing
 from bigseg.runtime.plan import Plan, Step, Tiling
 from bigseg.runtime.run import Run
 from bigseg.simulations.artefacts import Artefact
@@ -34,7 +35,6 @@ def degrade(
     artefact: Artefact,
     out: Path | None = None,
     *,
-    overwrite: bool = False,
     client: Any = None,
     **options: Any,
 ) -> Image | Plan:
@@ -45,7 +45,7 @@ def degrade(
     """
     if not isinstance(artefact, Artefact):
         raise BigsegError(f"Give an artefact, such as bigseg.Noise(variance=0.04), not {artefact!r}.")
-    selection, execution = split_options(options, Selection, Execution)
+    writing, selection, execution = split_options(options, Writing, Selection, Execution)
     source, findings = open_image(image, selection), dict[str, Any]()
     operation, parameters = f"degrade {artefact.name}", artefact.model_dump()
     if out is None and not execution.dry_run:
@@ -70,7 +70,7 @@ def degrade(
 
     description = Description.like(source, is_labels=False)
     product = Product(operation, parameters, [source], description, source.dtype, cost, frames, findings)
-    return product.deliver(out, overwrite, execution, client)
+    return product.deliver(out, writing, execution, client)
 
 
 def _degraded(image: Image, artefact: Artefact, block: Triple, device: Device) -> list[Volume]:

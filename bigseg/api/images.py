@@ -8,12 +8,13 @@ from bigseg.errors import BigsegError
 from bigseg.io.image import Image
 from bigseg.io.ome_writer import Description
 from bigseg.io.opening import open_image, open_whole
-from bigseg.io.selection import Selection
+from bigseg.io.selection import Selection, require_limits
 from bigseg.io.volume import Volume
 from bigseg.methods.base import Filter
 from bigseg.ops.staging import staged
 from bigseg.options import split_options
 from bigseg.runtime.execution import Execution
+from bigseg.runtime.output import Writing
 from bigseg.runtime.plan import Plan, Step, Tiling
 from bigseg.runtime.run import Run
 
@@ -33,6 +34,7 @@ def info(image: Any, **options: Any) -> dict[str, Any]:
     selection = Selection(**options)
     selection = selection.model_copy(update={"scene": selection.scene or 0})
     whole = selection.described(open_whole(image, selection))
+    require_limits(whole)
     is_narrowed = any(choice is not None for choice in (selection.channel, selection.time, selection.roi))
     part = selection.apply(whole) if is_narrowed else whole
     sizes = zip(part.stored_axes, part.source.shape, strict=True)
@@ -47,21 +49,19 @@ def info(image: Any, **options: Any) -> dict[str, Any]:
 
 
 @returning_xarray
-def convert(
-    image: Any, out: Path, *, labels: bool = False, overwrite: bool = False, client: Any = None, **options: Any
-) -> Image | Plan:
+def convert(image: Any, out: Path, *, labels: bool = False, client: Any = None, **options: Any) -> Image | Plan:
     """Copies an image to OME-Zarr or TIFF, with all its channels and time points unless some are chosen.
 
     With `labels`, the pyramid picks voxels instead of averaging them. That is the default for bigseg's own labels and
     for integers of 32 bits or more.
     """
-    selection, execution = split_options(options, Selection, Execution)
+    writing, selection, execution = split_options(options, Writing, Selection, Execution)
     source = open_image(image, selection)
     is_labels = labels or (source.provenance or {}).get(
         "labels", source.dtype.kind in "iu" and source.dtype.itemsize >= 4
     )
 
-    return copy_of(source, is_labels).deliver(out, overwrite, execution, client)
+    return copy_of(source, is_labels).deliver(out, writing, execution, client)
 
 
 def copy_of(source: Image, is_labels: bool) -> Product:
@@ -73,13 +73,11 @@ def copy_of(source: Image, is_labels: bool) -> Product:
 
 
 @returning_xarray
-def filter(
-    image: Any, method: Filter, out: Path | None = None, *, overwrite: bool = False, client: Any = None, **options: Any
-) -> Image | Plan:
+def filter(image: Any, method: Filter, out: Path | None = None, *, client: Any = None, **options: Any) -> Image | Plan:
     """Filters each channel and time point, with a method such as `bigseg.Gaussian(sigma=0.5)`. See `segment`."""
     if not isinstance(method, Filter):
         raise BigsegError(f"Give a filter, such as bigseg.Gaussian(sigma=0.5), not {method!r}.")
-    selection, execution = split_options(options, Selection, Execution)
+    writing, selection, execution = split_options(options, Writing, Selection, Execution)
     source = open_image(image, selection)
     note_missing_voxel_size(source)
 
@@ -92,4 +90,4 @@ def filter(
 
     description = Description.like(source, is_labels=False)
     product = Product(f"filter {method.name}", method.model_dump(), [source], description, source.dtype, cost, frames)
-    return product.deliver(out, overwrite, execution, client)
+    return product.deliver(out, writing, execution, client)

@@ -41,8 +41,8 @@ class Job:
     def fingerprint(self) -> str:
         if not self._is_repeatable:
             return fingerprint(uuid4().hex)
-        is_tiff = bool(self.output and self.output.is_tiff)
-        return fingerprint(self.operation, self.parameters, is_tiff, [image.fingerprint() for image in self.inputs])
+        form = self.output and (self.output.is_tiff, self.output.ngff)
+        return fingerprint(self.operation, self.parameters, form, [image.fingerprint() for image in self.inputs])
 
     @property
     def provenance(self) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """Opens label volumes, with the image that they belong to, and finds their background."""
 
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -24,7 +25,8 @@ def open_aligned(labels: dict[str, Any], image: Any, selection: Selection) -> tu
     uncut, opened = selection.model_copy(update={"roi": None, "time": None}), []
     for name, data in labels.items():
         own = uncut if image is None else Selection(voxel_size=selection.voxel_size)
-        whole = open_whole(data, own, name)
+        whole = _open_with_what_applies(data, own, name, len(labels) > 1)
+        own = own.model_copy(update={"channel": None}) if len(labels) > 1 and whole.size_of("c") == 1 else own
         if image is not None and len(selection.axes or "") == len(whole.source.shape):
             own = own.model_copy(update={"axes": selection.axes})
         opened.append(own.apply(whole).single_channel())
@@ -43,6 +45,17 @@ def open_aligned(labels: dict[str, Any], image: Any, selection: Selection) -> tu
         for each in cut
     ]
     return cut[: len(labels)], None if image is None else cut[-1]
+
+
+def _open_with_what_applies(data: Any, selection: Selection, name: str, is_one_of_several: bool) -> Image:
+    """A scene or a dataset may be meant for another of the inputs, if this one holds a single image."""
+    try:
+        return open_whole(data, selection, name)
+    except BigsegError:
+        if is_one_of_several and (selection.scene or selection.dataset):
+            with suppress(BigsegError):
+                return open_whole(data, Selection(), name)
+        raise
 
 
 def _cut_unless_done(image: Image, largest: Image, is_timed: bool, selection: Selection) -> Image:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial, wraps
 from math import prod
 from typing import Any, ParamSpec
@@ -23,7 +23,7 @@ from bigseg.io.volume import Volume
 from bigseg.io.zarr_arrays import ZarrArray
 from bigseg.ops.write import pyramid_cost, write_pyramid, write_to_memory
 from bigseg.runtime.execution import Execution
-from bigseg.runtime.output import Output
+from bigseg.runtime.output import Output, Writing
 from bigseg.runtime.plan import Cost, Plan, Step, Tiling
 from bigseg.runtime.run import Run
 from bigseg.runtime.session import Session, session_for
@@ -52,17 +52,20 @@ class Product:
         cost = partial(self._cost, output)
         return Job(self.operation, self.parameters, self.inputs, self.description.shape, cost, session, output)
 
-    def deliver(self, out: Path | None, overwrite: bool, execution: Execution, client: Any) -> Image | Plan:
+    def deliver(self, out: Path | None, writing: Writing, execution: Execution, client: Any) -> Image | Plan:
         with session_for(execution, client) as session:
-            output = None if out is None else Output(out, overwrite)
-            return self.job(output, session).plan() if execution.dry_run else self.make(output, session)
+            output = None if out is None else Output(out, writing.overwrite, writing.ngff)
+            return self.fitted(output).job(output, session).plan() if execution.dry_run else self.make(output, session)
+
+    def fitted(self, output: Output | None) -> "Product":
+        return replace(self, description=output.described(self.description)) if output else self
 
     def make(self, output: Output | None, session: Session, keep_if_same: bool = False) -> Image:
         """`keep_if_same` is for one of several outputs, which an interrupted call may have finished."""
-        job = self.job(output, session)
+        job = (product := self.fitted(output)).job(output, session)
         if output:
             if not (keep_if_same and output.holds(job.fingerprint)) or output.was_interrupted():
-                job.write(partial(self._write, job))
+                job.write(partial(product._write, job))
             return open_whole(output.name, Selection())
         self._require_room()
         source, description = HeldArray(job.compute(self._load)), self.description
@@ -88,7 +91,8 @@ class Product:
         if not job.output.is_tiff:
             write_group(folder / "result", self.operation, self.description, self._provenance(job))
             return folder / "result"
-        image = Image(ZarrArray(folder / "result/0"), "the result", self.description.axes, self.description.voxel_size)
+        facts = self.description.axes, self.description.voxel_size, self.description.origin
+        image = Image(ZarrArray(folder / "result/0"), "the result", *facts)
         write_tiff(image, (folder / "result.tif").path, self._provenance(job))
         return folder / "result.tif"
 

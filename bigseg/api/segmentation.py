@@ -16,6 +16,7 @@ from bigseg.ops.numbering import painting_cost
 from bigseg.ops.staging import staged
 from bigseg.options import split_options
 from bigseg.runtime.execution import Execution
+from bigseg.runtime.output import Writing
 from bigseg.runtime.plan import Plan, Step, Tiling
 from bigseg.runtime.run import Run
 
@@ -27,7 +28,6 @@ def segment(
     out: Path | None = None,
     *,
     mask: Any = None,
-    overwrite: bool = False,
     client: Any = None,
     **options: Any,
 ) -> Image | Plan:
@@ -47,14 +47,14 @@ def segment(
     client
         Default: the current `distributed.Client`, or else a cluster on this machine.
     **options
-        What to read (voxel_size, axes, channel, time, scene, dataset, roi) and how to run (block, device, workers,
+        How to write (overwrite, ngff), what to read (voxel_size, axes, channel, time, scene, dataset, roi) and how to run (block, device, workers,
         threads, memory, scheduler, cluster, scratch, profile). With `dry_run=True` the result is a `Plan`.
 
     Background is 0, and objects are 1..N in an order that depends on the image alone.
     """
     if not isinstance(method, Method):
         raise BigsegError(f"Give a method, such as bigseg.Mars(h=2, sigma=0.4), not {method!r}.")
-    selection, execution = split_options(options, Selection, Execution)
+    writing, selection, execution = split_options(options, Writing, Selection, Execution)
     source, inside = open_image(image, selection).single_channel(), MaskInput.open(mask, image, selection)
     note_missing_voxel_size(source)
 
@@ -72,4 +72,4 @@ def segment(
     product = Product(
         f"segment {method.name}", method.model_dump(), inputs, description, np.dtype(np.uint32), cost, frames
     )
-    return product.deliver(out, overwrite, execution, client)
+    return product.deliver(out, writing, execution, client)

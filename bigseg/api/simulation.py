@@ -6,9 +6,10 @@ from bigseg.errors import BigsegError
 from bigseg.io.image import Image
 from bigseg.io.ome_writer import Description
 from bigseg.io.tables import encode_table
+from bigseg.options import split_options
 from bigseg.runtime.execution import Execution
 from bigseg.runtime.files import ResultFile
-from bigseg.runtime.output import Output
+from bigseg.runtime.output import Output, Writing
 from bigseg.runtime.plan import Plan, Step, Tiling
 from bigseg.runtime.session import session_for
 from bigseg.simulations.base import Simulation
@@ -17,22 +18,27 @@ from bigseg.simulations.nuclei import NuclearStain
 
 @returning_xarray
 def simulate(
-    simulation: Simulation, folder: Path | None = None, *, overwrite: bool = False, client: Any = None, **options: Any
+    simulation: Simulation, folder: Path | None = None, *, client: Any = None, **options: Any
 ) -> tuple[Image, ...] | Plan:
     """Returns an image and its true labels. `folder` gets image.zarr, truth.zarr and, for nuclei, centroids.csv."""
     if not isinstance(simulation, Simulation):
         raise BigsegError(f"Give a simulation, such as bigseg.Tissue(shape=(64, 256, 256)), not {simulation!r}.")
-    parts = ("image", "truth")
+    (writing, execution), parts = split_options(options, Writing, Execution), ("image", "truth")
     products = [_product(simulation, part) for part in parts]
-    outputs = [None if folder is None else Output(f"{os.fspath(folder)}/{part}.zarr", overwrite) for part in parts]
-    with session_for(execution := Execution(**options), client) as session:
+    outputs = [
+        None if folder is None else Output(f"{os.fspath(folder)}/{part}.zarr", writing.overwrite, writing.ngff)
+        for part in parts
+    ]
+    with session_for(execution, client) as session:
         if execution.dry_run:
             return products[0].job(outputs[0], session).plan().then(products[1].job(outputs[1], session).plan())
         if (last := outputs[-1]) and not last.was_interrupted():
             last.require_replaceable()
         has_table = folder is not None and isinstance(simulation, NuclearStain)
         is_half_done = bool(outputs[0] and outputs[0].holds(products[0].job(outputs[0], session).fingerprint))
-        table = ResultFile(f"{folder}/centroids.csv", (".csv",), overwrite or is_half_done) if has_table else None
+        table = (
+            ResultFile(f"{folder}/centroids.csv", (".csv",), writing.overwrite or is_half_done) if has_table else None
+        )
         image = products[0].make(outputs[0], session, keep_if_same=True)
         if table:
             import pandas

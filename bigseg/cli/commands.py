@@ -19,11 +19,12 @@ from bigseg.methods.log_detector import LaplacianOfGaussian
 from bigseg.methods.registry import FILTERS, METHODS
 from bigseg.options import Options
 from bigseg.runtime.execution import Execution
+from bigseg.runtime.output import Writing
 from bigseg.simulations.artefacts import ARTEFACTS, Artefact
 from bigseg.simulations.base import Simulation
 
-Input = Annotated[str, typer.Argument(metavar="INPUT", help="A file, a Zarr folder or a Zarr URL.")]
-Output = Annotated[str, typer.Argument(metavar="OUTPUT", help="A name that ends in .zarr or .tif.")]
+Input = Annotated[str, typer.Argument(metavar="INPUT", help="A file, a folder, a glob of slices, or a Zarr URL.")]
+Output = Annotated[str, typer.Argument(metavar="OUTPUT", help="NAME.zarr, NAME.tif, or IMAGE.zarr/labels/NAME.")]
 Labels = Annotated[str, typer.Argument(metavar="LABELS")]
 Picture = Annotated[str | None, typer.Option(metavar="INPUT", help="The image that the labels belong to.")]
 Directory = Annotated[str, typer.Argument(metavar="DIR")]
@@ -96,19 +97,18 @@ def info(image: Input, as_json: Json = False, **options: Any) -> None:
 
 
 @app.command()
-@with_options(Selection, Execution)
+@with_options(Writing, Selection, Execution)
 def convert(
     image: Input,
     output: Output,
     labels: Annotated[
         bool, typer.Option("--labels", help="The values are ids: do not average them in the pyramid.")
     ] = False,
-    overwrite: Overwrite = False,
     as_json: Json = False,
     **options: Any,
 ) -> None:
     """Copy an image to OME-Zarr or TIFF."""
-    _show(unwrap(bigseg.convert)(image, output, labels=labels, overwrite=overwrite, **options), as_json)
+    _show(unwrap(bigseg.convert)(image, output, labels=labels, **options), as_json)
 
 
 @app.command()
@@ -225,35 +225,32 @@ def _add_viewer(group: typer.Typer, kind: type[Options]) -> None:
 
 def _add_method(group: typer.Typer, kind: type[Method]) -> None:
     @group.command(kind.name, help=kind.__doc__)
-    @with_options(kind, Selection, Execution)
+    @with_options(kind, Writing, Selection, Execution)
     def segment(
         image: Input,
         output: Output,
         mask: Mask = None,
-        overwrite: Overwrite = False,
         as_json: Json = False,
         **options: Any,
     ) -> None:
         method = take(kind, options)
-        _show(unwrap(bigseg.segment)(image, method, output, mask=mask, overwrite=overwrite, **options), as_json)
+        _show(unwrap(bigseg.segment)(image, method, output, mask=mask, **options), as_json)
 
 
 def _add_filter(function: Callable[..., Any], group: typer.Typer, kind: type[Filter | Artefact]) -> None:
     @group.command(kind.name, help=kind.__doc__)
-    @with_options(kind, Selection, Execution)
-    def filter(
-        image: Input, output: Output, overwrite: Overwrite = False, as_json: Json = False, **options: Any
-    ) -> None:
+    @with_options(kind, Writing, Selection, Execution)
+    def filter(image: Input, output: Output, as_json: Json = False, **options: Any) -> None:
         method = take(kind, options)
-        _show(unwrap(function)(image, method, output, overwrite=overwrite, **options), as_json)
+        _show(unwrap(function)(image, method, output, **options), as_json)
 
 
 def _add_simulation(group: typer.Typer, kind: type[Simulation]) -> None:
     @group.command(kind.name, help=kind.__doc__)
-    @with_options(kind, Execution)
-    def simulate(folder: Directory, overwrite: Overwrite = False, as_json: Json = False, **options: Any) -> None:
+    @with_options(kind, Writing, Execution)
+    def simulate(folder: Directory, as_json: Json = False, **options: Any) -> None:
         simulation = take(kind, options)
-        _show(unwrap(bigseg.simulate)(simulation, folder, overwrite=overwrite, **options), as_json)
+        _show(unwrap(bigseg.simulate)(simulation, folder, **options), as_json)
 
 
 for name, text, add, kinds in (

@@ -15,6 +15,7 @@ from bigseg.io.volume import Volume
 
 AXES = "tczyx"
 UNKNOWN_AXIS = "?"
+AXIS_TYPES = {"time": "t", "channel": "c"}
 KnownSizes = tuple[float | None, float | None, float | None]
 
 
@@ -25,7 +26,8 @@ class Source(ABC):
     dtype: np.dtype
     location: Folder | None = None
     is_held = False  # whether only this process can read it
-    whole_planes = False  # whether reading any part of a plane costs as much as reading all of it
+    is_stream = False  # whether it must be read from its start
+    grain: tuple[int, ...] | None = None  # the shape that must be decoded to read any part of it
 
     @abstractmethod
     def read(self, region: tuple[slice, ...]) -> np.ndarray: ...
@@ -75,6 +77,11 @@ class Image:
     @property
     def volume_shape(self) -> Triple:
         return triple(map(self.size_of, "zyx"))
+
+    @property
+    def grain(self) -> Triple:
+        sides = dict(zip(self.stored_axes, self.source.grain or (), strict=False))
+        return triple(min(sides.get(axis, 1), self.size_of(axis)) for axis in "zyx")
 
     @property
     def dtype(self) -> np.dtype:
@@ -143,3 +150,10 @@ def usual_axes(shape: tuple[int, ...]) -> str:
     if len(shape) > 3 and max(shape[:-3]) > 1:
         return UNKNOWN_AXIS * len(shape)
     return AXES[-len(shape) :].rjust(len(shape), UNKNOWN_AXIS) if shape else ""
+
+
+def axes_named(names: list[Any]) -> str | None:
+    """The axes that dimension names stand for, or None unless they include Y and X."""
+    letters = [AXIS_TYPES.get(text, text) for text in (str(name).lower() for name in names)]
+    axes = "".join(letter if letter in tuple(AXES) else UNKNOWN_AXIS for letter in letters)
+    return axes if set("yx") <= set(axes) else None

@@ -7,6 +7,7 @@ from bigseg.geometry import Triple, ceil_div, times, triple
 from bigseg.io.image import KnownSizes
 
 _CHUNK_VOXELS = 2**18
+_UNSHARDED_CHUNK_VOXELS = 2**21
 _SMALLEST_LEVEL = 128
 
 
@@ -32,19 +33,23 @@ def shard_shape(shape: Triple) -> Triple:
 class Level:
     shape: Triple
     pitch: Triple  # from one shard to the next; powers of two
-    step: Triple = (1, 1, 1)  # voxels of the level above per voxel
+    step: Triple = (1, 1, 1)  # voxels of the level above per voxel; 0 where that is no whole number
     scale: Triple = (1, 1, 1)  # voxels of the full resolution per voxel
+    is_sharded: bool = True
 
     @property
     def chunk(self) -> Triple:
         """Along an axis that one shard spans, the chunks share the axis out evenly: padding costs time to encode."""
-        cube = compact_box(self.pitch, _CHUNK_VOXELS)
+        cube = compact_box(self.pitch, _CHUNK_VOXELS if self.is_sharded else _UNSHARDED_CHUNK_VOXELS)
         even = ceil_div(self.shape, ceil_div(self.shape, cube))
         return triple(e if n <= p else c for e, c, n, p in zip(even, cube, self.shape, self.pitch, strict=True))
 
     @property
     def shard(self) -> Triple:
-        return times(self.chunk, ceil_div(map(min, self.pitch, self.shape), self.chunk))
+        """What one file holds."""
+        return (
+            times(self.chunk, ceil_div(map(min, self.pitch, self.shape), self.chunk)) if self.is_sharded else self.chunk
+        )
 
 
 def pyramid(shape: Triple, voxel_size: KnownSizes) -> list[Level]:

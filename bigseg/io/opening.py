@@ -1,5 +1,6 @@
 """Finds the reader for whatever the user passed as a volume."""
 
+import glob
 import os
 from dataclasses import replace
 from importlib import import_module
@@ -13,8 +14,17 @@ from bigseg.io.image import Image, usual_axes
 from bigseg.io.memory import HeldArray
 from bigseg.io.selection import Selection
 
-# Each module has `open_image(location, name, selection)`. Folders and URLs are Zarr.
-_READERS = {"tiff_reader": (".tif", ".tiff", ".btf", ".tf8", ".lsm")}
+_READERS = {
+    "tiff": (".tif", ".tiff", ".btf", ".tf8", ".lsm"),
+    "hdf5": (".h5", ".hdf5", ".hdf", ".he5"),
+    "bdv": (".xml",),
+    "imaris": (".ims",),
+    "czi": (".czi",),
+    "nd2": (".nd2",),
+    "lif": (".lif",),
+    "inr": (".inr", ".inr.gz"),
+}
+_ZARR_FILES = ("zarr.json", ".zarray", ".zgroup", ".zattrs")
 
 
 def open_image(data: Any, selection: Selection, name: str = "the image") -> Image:
@@ -43,15 +53,39 @@ def open_whole(data: Any, selection: Selection, name: str = "the image") -> Imag
 
 def _open_path(path: str, selection: Selection) -> Image:
     location = Folder.at(path)
-    if location.is_local and not os.path.exists(location.path):
-        unfinished = os.path.isdir(location.path + ".bigseg")
-        hint = " A run that writes it is unfinished: repeat its command to continue." if unfinished else ""
-        raise BigsegError(f"{path} does not exist.{hint}")
-    reader = next((name for name, suffixes in _READERS.items() if path.lower().endswith(suffixes)), "zarr_reader")
-    if reader == "zarr_reader" and os.path.isfile(location.path):
-        known = ", ".join(suffix for suffixes in _READERS.values() for suffix in suffixes)
-        raise BigsegError(f"{path} is of no format that bigseg reads: Zarr folders, {known}.")
-    if reader != "zarr_reader" and not location.is_local:
-        raise BigsegError(f"Only Zarr is read from URLs; download {path} first.")
-    with storage_errors(f"read {path}"):
-        return replace(import_module(f"bigseg.io.{reader}").open_image(location, path, selection), location=location)
+    reader, target = _reader_for(location, path)
+    try:
+        module = import_module(f"bigseg.io.readers.{reader}")
+        with storage_errors(f"read {path}"):
+            return replace(module.open_image(target, path, selection), location=location)
+    except ModuleNotFoundError as error:
+        raise BigsegError(f"Reading {path} needs {error.name}, which bigseg's extra `formats` installs.") from None
+
+
+def _reader_for(location: Folder, path: str) -> tuple[str, Folder]:
+    """The reader's name, and what to give it."""
+    by_suffix = next((name for name, suffixes in _READERS.items() if path.lower().endswith(suffixes)), None)
+    is_n5 = ".n5/" in f"{location.path.lower()}/"
+    if not location.is_local:
+        if by_suffix:
+            raise BigsegError(f"Only Zarr and N5 are read from URLs; download {path} first.")
+        return "n5" if is_n5 else "zarr", location
+    if os.path.isfile(location.path):
+        if by_suffix is None:
+            known = ", ".join(suffixes[0] for suffixes in _READERS.values())
+            raise BigsegError(f"{path} is of no format that bigseg reads: {known}, and folders of Zarr, N5 or slices.")
+        return by_suffix, location
+    if os.path.isdir(location.path):
+        names = location.entries()
+        if set(names) & set(_ZARR_FILES):
+            return "zarr", location
+        if is_n5 or "attributes.json" in names:
+            return "n5", location
+        descriptions = [name for name in names if name.lower().endswith(".xml")]
+        is_bdv = len(descriptions) == 1 and any(name.lower().endswith((".h5", ".n5")) for name in names)
+        return ("bdv", location / descriptions[0]) if is_bdv else ("slices", location)
+    if glob.has_magic(path):
+        return "slices", location
+    unfinished = os.path.isdir(location.path + ".bigseg")
+    hint = " A run that writes it is unfinished: repeat its command to continue." if unfinished else ""
+    raise BigsegError(f"{path} does not exist.{hint}")

@@ -1,6 +1,7 @@
 """Which part of a file to read, and what to assume of it."""
 
 from dataclasses import replace
+from math import prod
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator
@@ -9,6 +10,8 @@ from bigseg.errors import BigsegError
 from bigseg.geometry import Box, triple
 from bigseg.io.image import AXES, UNKNOWN_AXIS, Image
 from bigseg.options import Index, Options, VoxelSize
+
+MOST_VOXELS, MOST_FRAMES, LARGEST_GRAIN = 10**14, 10**6, 2**32
 
 
 def _axes(text: str) -> str:
@@ -86,12 +89,30 @@ class Selection(Options):
         return names.index(self.channel.casefold())
 
 
+def require_limits(image: Image) -> None:
+    shape, axes = image.source.shape, image.stored_axes
+    volume = prod(size for axis, size in zip(axes, shape, strict=True) if axis in "zyx")
+    grain = prod(image.source.grain or ()) * image.source.dtype.itemsize
+    if (
+        min(shape) < 0
+        or prod(shape) > MOST_VOXELS
+        or prod(shape) // max(volume, 1) * (UNKNOWN_AXIS not in axes) > MOST_FRAMES
+        or max(shape) >= 2**31
+    ):
+        raise BigsegError(
+            f"{image.name} claims the shape {shape}; the limits are {MOST_VOXELS:.0e} voxels and {MOST_FRAMES:,} stacks."
+        )
+    if grain > LARGEST_GRAIN:
+        raise BigsegError(f"{image.name} is stored in pieces of {grain:,} bytes; the limit is {LARGEST_GRAIN:,}.")
+
+
 def _require_volumes(image: Image) -> None:
     shape, axes = image.source.shape, image.stored_axes
     if image.source.dtype.kind not in "buif":
         raise BigsegError(f"{image.name} holds {image.source.dtype} values; bigseg reads integers and floats.")
     if len(shape) < 2 or 0 in shape:
         raise BigsegError(f"{image.name} has shape {shape}, which is not that of an image.")
+    require_limits(image)
     named = axes.replace(UNKNOWN_AXIS, "")
     unnamed_are_flat = all(size == 1 for axis, size in zip(axes, shape, strict=True) if axis == UNKNOWN_AXIS)
     if not (unnamed_are_flat and len(set(named)) == len(named) and set("yx") <= set(named)):
@@ -103,6 +124,8 @@ def _require_volumes(image: Image) -> None:
 
 def pick_scene(name: str, scenes: list[str], scene: int | None) -> int:
     """`scenes` describes each one."""
+    if not scenes:
+        raise BigsegError(f"{name} holds no image.")
     if scene is None and len(scenes) == 1:
         return 0
     if scene is None or scene >= len(scenes):

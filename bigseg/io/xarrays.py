@@ -11,11 +11,10 @@ import xarray
 
 from bigseg.errors import BigsegError
 from bigseg.geometry import Box, triple
-from bigseg.io.image import AXES, Image, usual_axes
-from bigseg.io.layout import shard_shape
+from bigseg.io.image import AXES, Image, axes_named, usual_axes
+from bigseg.io.layout import shard_shape, shard_voxels
 from bigseg.io.memory import HeldArray
 from bigseg.io.units import micrometres_per, voxel_length
-from bigseg.io.zarr_reader import axes_named
 
 
 def _read_chunk(image: Image, block_info: Any = None) -> np.ndarray:
@@ -43,7 +42,10 @@ def to_xarray(image: Image) -> xarray.DataArray:
 
 
 def lazy_voxels(image: Image) -> dask.array.Array:
-    chunk = (1,) * (len(image.shape) - 3) + shard_shape(image.volume_shape)
+    # Chunks as wide as what the source decodes at once. Each chunk of a stream costs a pass from its start.
+    _, height, width = np.maximum(shard_shape(image.volume_shape), image.grain).tolist()
+    depth = max(1, (2**28 if image.source.is_stream else shard_voxels(image.volume_shape)) // (height * width))
+    chunk = (1,) * (len(image.shape) - 3) + (depth, height, width)
     name = f"read-{uuid4().hex}"
     if not isinstance(image.source, HeldArray):
         chunks = dask.array.core.normalize_chunks(chunk, image.shape)

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Sequence
 from functools import lru_cache
 from itertools import product
 from typing import Any
@@ -10,31 +11,34 @@ from uuid import uuid4
 import numpy as np
 
 from bigseg.errors import BadVoxels, BigsegError
+from bigseg.geometry import Triple
 from bigseg.io.folder import Folder, reason, storage_errors, tensorstore_context
 from bigseg.io.image import Source
 
 _DAMAGE = ("DATA_LOSS", "FAILED_PRECONDITION", "INVALID_ARGUMENT", "OUT_OF_RANGE")
-_METADATA_FILES = {"zarr3": "zarr.json", "zarr": ".zarray"}
+_METADATA_FILES = {"zarr3": "zarr.json", "zarr": ".zarray", "n5": "attributes.json"}
 
 
 @lru_cache(maxsize=64)
-def _open(folder: Folder, driver: str, opening: str) -> Any:
+def _open(folder: Folder, driver: str, is_flat: bool, opening: str) -> Any:
     import tensorstore
 
     with storage_errors(f"open {folder}"):
-        return tensorstore.open({"driver": driver, "kvstore": folder.spec}, context=tensorstore_context()).result()
+        store = tensorstore.open({"driver": driver, "kvstore": folder.spec}, context=tensorstore_context()).result()
+    return store.T if driver == "n5" else store[..., None, :, :] if is_flat else store
 
 
 class ZarrArray(Source):
     location: Folder
 
-    def __init__(self, location: Folder, driver: str = "zarr3") -> None:
+    def __init__(self, location: Folder, driver: str = "zarr3", is_flat: bool = False) -> None:
+        """An array that `is_flat` is given a Z axis of length 1."""
         # Each process keeps the array open, but not from one opening to the next: the array may have been replaced.
-        self.location, self._key = location, (location, driver, uuid4().hex)
+        self.location, self._key = location, (location, driver, is_flat, uuid4().hex)
         store = self._store
         self.shape, self.dtype = store.shape, store.dtype.numpy_dtype
         self._absent_is_zero = store.fill_value is None or not store.fill_value.any()
-        self.chunk = store.chunk_layout.read_chunk.shape
+        self.grain = tuple(max(side or 1, 1) for side in store.chunk_layout.read_chunk.shape)
 
     @staticmethod
     def create(
@@ -42,13 +46,31 @@ class ZarrArray(Source):
         axes: str,
         shape: tuple[int, ...],
         dtype: np.dtype,
-        shard: tuple[int, ...],
-        chunk: tuple[int, ...],
+        shard: Triple | None,
+        chunk: Triple,
+        is_flat: bool = False,
     ) -> "ZarrArray":
-        """Shards that are already there stay."""
+        """Version 3 or, without a `shard`, version 2. Data that is already there stays."""
+
+        def stored(sides: Sequence[Any]) -> list[Any]:
+            sides = [*[1] * (len(axes) - len(sides)), *sides]
+            return sides[:-3] + sides[-2:] if is_flat else sides
+
+        if shard is None:
+            compressor = {"id": "blosc", "cname": "zstd", "clevel": 1, "shuffle": 1, "blocksize": 0}
+            old = {
+                "zarr_format": 2,
+                "shape": stored(shape),
+                "chunks": stored(chunk),
+                "dtype": dtype.str,
+                "compressor": compressor,
+            }
+            old |= {"fill_value": 0, "order": "C", "filters": None, "dimension_separator": "/"}
+            location.write(".zarray", json.dumps(old, indent=2).encode(), durable=True)
+            return ZarrArray(location, "zarr", is_flat)
         raw = {"name": "bytes", "configuration": {"endian": "little"}}
         sharding = {
-            "chunk_shape": chunk,
+            "chunk_shape": stored(chunk),
             "codecs": [raw, {"name": "zstd", "configuration": {"level": 1, "checksum": True}}],
             "index_codecs": [raw, {"name": "crc32c"}],
             "index_location": "end",
@@ -56,17 +78,17 @@ class ZarrArray(Source):
         metadata = {
             "zarr_format": 3,
             "node_type": "array",
-            "shape": shape,
+            "shape": stored(shape),
             "data_type": dtype.name,
             "fill_value": 0,
-            "dimension_names": list(axes),
-            "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": shard}},
+            "dimension_names": stored(axes),
+            "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": stored(shard)}},
             "chunk_key_encoding": {"name": "default", "configuration": {"separator": "/"}},
             "codecs": [{"name": "sharding_indexed", "configuration": sharding}],
             "attributes": {},
         }
         location.write("zarr.json", json.dumps(metadata, indent=2).encode(), durable=True)
-        return ZarrArray(location)
+        return ZarrArray(location, "zarr3", is_flat)
 
     @property
     def _store(self) -> Any:
@@ -99,9 +121,14 @@ class ZarrArray(Source):
 
     def shard_sizes(self, region: tuple[slice, ...]) -> list[int]:
         """In bytes, for an array that `create` made; 0 for a shard of zeros, which is not stored."""
-        shard = self._store.chunk_layout.write_chunk.shape
+        _, driver, is_flat, _ = self._key
+        shard = list(self._store.chunk_layout.write_chunk.shape)
+        if is_flat:
+            region, shard = region[:-3] + region[-2:], shard[:-3] + shard[-2:]
         spans = (range(part.start // side, -(-part.stop // side)) for part, side in zip(region, shard, strict=True))
-        return [self.location.size_of("/".join(map(str, ("c", *cell)))) for cell in product(*spans)]
+        return [
+            self.location.size_of("/".join(map(str, ("c",) * (driver == "zarr3") + cell))) for cell in product(*spans)
+        ]
 
     def fingerprint(self) -> str:
         state = hashlib.sha256(self.location.path.encode())

@@ -75,7 +75,7 @@ def _count_peaks(
         rise = np.int64(0)
         for i in range(1, length):
             if profile[at + i] > profile[at + i - 1]:
-                rise = i
+                rise = np.int64(i)
             elif profile[at + i] < profile[at + i - 1]:
                 if rise > 0:
                     profile[heights + ((rise + i - 1) >> 1)] = profile[at + rise]
@@ -83,7 +83,7 @@ def _count_peaks(
         while True:
             highest = np.int64(0)
             for i in range(length):
-                highest = i if profile[heights + i] >= profile[heights + highest] else highest
+                highest = np.int64(i) if profile[heights + i] >= profile[heights + highest] else highest
             if profile[heights + highest] == 0:
                 break
             peaks[task] += 1

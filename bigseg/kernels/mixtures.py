@@ -132,7 +132,7 @@ def _fit_kmeans(
                     )
                     total += distance
                     chosen = (
-                        point
+                        np.int64(point)
                         if _random(keys[owner[fit]], k, fit, 64 * (point - start + 1) + drawn) * total < distance
                         else chosen
                     )
@@ -162,8 +162,8 @@ def _start_mixture(
 ) -> None:
     """Random points as means, equal weights, and the variances of the whole."""
     for component in range(k):
-        point = start + np.int64(_random(key, k, fit, component) * (stop - start))
-        _set_mean(rows, head + 1 + component, points, point, spacing)
+        chosen = start + np.int64(_random(key, k, fit, component) * (stop - start))
+        _set_mean(rows, head + 1 + component, points, chosen, spacing)
         rows[4 * (head + 1 + component) + 3] = np.float64(1) / k
     for axis in range(3):
         total = np.float64(0)

@@ -22,7 +22,7 @@ class _Derived(Source):
         self.origin, self.volumes, self.recipe = origin, volumes, recipe
         self.shape, self.dtype = origin.shape, volumes[0].dtype
         self.location, self.is_held = origin.source.location, origin.source.is_held
-        self.whole_planes = origin.source.whole_planes
+        self.is_stream, self.grain = origin.source.is_stream, (1,) * (len(self.shape) - 3) + origin.grain
 
     def read(self, region: tuple[slice, ...]) -> np.ndarray:
         box = Box(triple(part.start for part in region[-3:]), triple(part.stop for part in region[-3:]))

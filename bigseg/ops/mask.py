@@ -13,20 +13,24 @@ class Mask(Volume):
         self.source, self.full_shape, self.region, self.shape = source, full_shape, region, region.shape
 
     def read(self, box: Box) -> np.ndarray:
-        indices, coarse = self._sources(box)
-        inside = self.source.read(coarse) != 0
-        for axis in (2, 1, 0):
-            if self.source.shape[axis] != self.full_shape[axis]:
-                inside = inside.take(indices[axis] - coarse.start[axis], axis)
-        return inside
+        return nearest(self.source, self.full_shape, box.shifted(self.region.start)) != 0
 
     def is_zero(self, box: Box) -> bool:
-        _, coarse = self._sources(box)
+        _, coarse = _sources(self.source.shape, self.full_shape, box.shifted(self.region.start))
         return self.source.is_zero(coarse) or not self.source.read(coarse).any()
 
-    def _sources(self, box: Box) -> tuple[list[np.ndarray], Box]:
-        """Along each axis, the source's voxel that holds each voxel's centre."""
-        box = box.shifted(self.region.start)
-        sides = zip(box.start, box.stop, self.source.shape, self.full_shape, strict=True)
-        indices = [(2 * np.arange(start, stop) + 1) * coarse // (2 * fine) for start, stop, coarse, fine in sides]
-        return indices, Box(triple(each[0] for each in indices), triple(each[-1] + 1 for each in indices))
+
+def nearest(source: Volume, shape: Triple, box: Box) -> np.ndarray:
+    """A box of the source as it would be at another shape."""
+    indices, covering = _sources(source.shape, shape, box)
+    voxels = source.read(covering)
+    for axis in (axis for axis in (2, 1, 0) if source.shape[axis] != shape[axis]):
+        voxels = voxels.take(indices[axis] - covering.start[axis], axis)
+    return voxels
+
+
+def _sources(source_shape: Triple, shape: Triple, box: Box) -> tuple[list[np.ndarray], Box]:
+    """Along each axis, the source's voxel that holds each voxel's centre."""
+    sides = zip(box.start, box.stop, source_shape, shape, strict=True)
+    indices = [(2 * np.arange(start, stop) + 1) * old // (2 * new) for start, stop, old, new in sides]
+    return indices, Box(triple(each[0] for each in indices), triple(each[-1] + 1 for each in indices))

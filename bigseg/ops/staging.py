@@ -18,6 +18,7 @@ from bigseg.runtime.plan import Step, Tiling
 from bigseg.runtime.run import Run
 
 _CHUNK_VOXELS = 2**16
+_MOST_DECODINGS = 2
 
 
 def staged(run: Run, image: Image) -> Image:
@@ -25,11 +26,10 @@ def staged(run: Run, image: Image) -> Image:
     if not _needs_staging(image, run.cluster.in_this_process):
         return image
     shard, chunk = _layout(image)
-    ones = (1,) * (len(image.shape) - 3)
-    array = ZarrArray.create(run.new_folder("input"), image.axes, image.shape, image.dtype, ones + shard, ones + chunk)
+    array = ZarrArray.create(run.new_folder("input"), image.axes, image.shape, image.dtype, shard, chunk)
     for frame in image.frames:
         writer = ShardWriter(image.volume(frame), Grid(image.volume_shape, shard), frame, [(array, (1, 1, 1))])
-        if not image.source.is_held:
+        if not (image.source.is_held or image.source.is_stream):
             write_shards(run, "read", writer)
         elif isinstance(image.source, HeldArray) and image.source.is_lazy:
             _store_lazy(run, image, writer)
@@ -66,17 +66,22 @@ def staging_cost(image: Image, in_this_process: bool) -> list[Step]:
 def _needs_staging(image: Image, in_this_process: bool) -> bool:
     if image.source.is_held:
         return not in_this_process or (isinstance(image.source, HeldArray) and image.source.is_lazy)
-    return image.source.whole_planes and prod(ceil_div(image.volume_shape, shard_shape(image.volume_shape))[1:]) > 1
+    return image.source.is_stream or _is_coarse(image)
+
+
+def _is_coarse(image: Image) -> bool:
+    """Whether tiles would decode each part of the source several times."""
+    return prod(ceil_div(image.grain, shard_shape(image.volume_shape))[1:]) > _MOST_DECODINGS
 
 
 def _layout(image: Image) -> tuple[Triple, Triple]:
-    """The shard and the chunk. A source that is decoded by planes gets shards of whole planes."""
-    _, height, width = shape = image.volume_shape
-    if not image.source.whole_planes:
+    """The shard and the chunk. A coarse source gets shards of its own width, so that it is decoded once."""
+    shape, (_, height, width) = image.volume_shape, image.grain
+    if not (image.source.is_stream or _is_coarse(image)):
         return shard_shape(shape), compact_box(shard_shape(shape), _CHUNK_VOXELS)
-    depth = 2 ** max(0, (shard_voxels(shape) // (height * width)).bit_length() - 1)
-    chunk = compact_box((min(depth, shape[0]), height, width), _CHUNK_VOXELS)
-    return times(chunk, ceil_div((min(depth, shape[0]), height, width), chunk)), chunk
+    slab = min(2 ** max(0, (shard_voxels(shape) // (height * width)).bit_length() - 1), shape[0]), height, width
+    chunk = compact_box(slab, _CHUNK_VOXELS)
+    return times(chunk, ceil_div(slab, chunk)), chunk
 
 
 def _store_lazy(run: Run, image: Image, writer: ShardWriter) -> None:

@@ -17,6 +17,7 @@ from bigseg.io.zarr_arrays import ZarrArray
 from bigseg.kernels.arrays import Array
 from bigseg.kernels.downsample import first_of_each, mean_of_each
 from bigseg.ops.blockwise import Computed
+from bigseg.ops.mask import nearest
 from bigseg.runtime.plan import Step, Tiling
 from bigseg.runtime.records import Records, Sections
 from bigseg.runtime.run import Run
@@ -30,20 +31,31 @@ def write_pyramid(
     """`volumes` are the description's frames, in order."""
     dtype, shrink = np.result_type(*(volume.dtype for volume in volumes)), _shrink(description)
     arrays = [create_level(folder / str(number), description, level, dtype) for number, level in enumerate(levels)]
-    for frame, volume in zip(np.ndindex(description.shape[:-3]), volumes, strict=True):
-        for number in range(0, len(levels), 2):
-            if number:
-                above = Image(arrays[number - 1], "the output", description.axes).volume(frame)
-                volume = _Shrunk(above, levels[number], levels[number - 1].pitch, shrink)
-            targets = [
-                (array, level.step) for array, level in zip(arrays[number : number + 2], levels[number:], strict=False)
-            ]
-            grid = (
-                Grid(volume.shape, levels[number].pitch)
-                if number
-                else run.tiling(volume.shape).whole_shards(levels[0].pitch)
-            )
-            write_shards(run, "pyramid" if number else "write", ShardWriter(volume, grid, frame, targets, shrink))
+    for position, (frame, volume) in enumerate(zip(np.ndindex(description.shape[:-3]), volumes, strict=True)):
+        for numbers in _stages(levels):
+            first, grid = numbers[0], run.tiling(volume.shape).whole_shards(levels[0].pitch)
+            if first:
+                above = Image(arrays[first - 1], "the output", description.axes)
+                volume = _Shrunk(above.volume(above.frames[position]), levels[first], levels[first - 1].pitch, shrink)
+                grid = Grid(volume.shape, levels[first].pitch)
+            targets = [(arrays[number], levels[number].step) for number in numbers]
+            write_shards(run, "pyramid" if first else "write", ShardWriter(volume, grid, frame, targets, shrink))
+
+
+def _stages(levels: list[Level]) -> list[list[int]]:
+    """The levels that each stage writes: two, where the second's shards cover the same space as the first's."""
+    stages: list[list[int]] = []
+    for number, level in enumerate(levels):
+        above, halves = levels[number - 1], set(level.step) <= {1, 2}
+        is_aligned = halves and (level.shape, level.pitch) == (
+            ceil_div(above.shape, level.step),
+            ceil_div(above.pitch, level.step),
+        )
+        if number and len(stages[-1]) == 1 and is_aligned:
+            stages[-1].append(number)
+        else:
+            stages.append([number])
+    return stages
 
 
 def write_to_memory(run: Run, description: Description, volumes: list[Volume]) -> np.ndarray:
@@ -62,8 +74,10 @@ def write_to_memory(run: Run, description: Description, volumes: list[Volume]) -
 
 def pyramid_cost(tiling: Tiling, levels: list[Level], dtype: np.dtype, source: Step) -> list[Step]:
     """`source` is the memory that reading one task's voxels takes, besides the voxels."""
-    grids = [tiling.whole_shards(levels[0].pitch)] + [Grid(level.shape, level.pitch) for level in levels[2::2]]
-    files = sum(len(Grid(level.shape, level.pitch)) + 1 for level in levels)
+    grids = [tiling.whole_shards(levels[0].pitch)] + [
+        Grid(level.shape, level.pitch) for level in (levels[first] for first, *_ in _stages(levels)[1:])
+    ]
+    files = sum(len(Grid(level.shape, level.shard)) + 1 for level in levels)
     memory = (3 * dtype.itemsize + 2) * prod(grids[0].pitch) + source.host_memory
     stages = ("write",) + ("pyramid",) * (len(grids) - 1)
     return [Step(stages, sum(map(len, grids)), source.memory, memory, 0, files, source.largest_array)]
@@ -112,14 +126,21 @@ class _Shrunk(Computed):
     """A level of the pyramid, made from one shard of the level above at a time."""
 
     def __init__(self, above: Volume, level: Level, shard_above: Triple, shrink: Shrink) -> None:
-        super().__init__(level.shape, above.dtype, ceil_div(shard_above, level.step))
+        super().__init__(level.shape, above.dtype, ceil_div(shard_above, np.maximum(level.step, 2)))
         self.above, self.step, self.shrink = above, level.step, shrink
 
     def block_maker(self, box: Box) -> Callable[[Box], Array]:
-        return lambda part: self.shrink(self.above.read(self._source(part)), self.step)
+        return self._shrunk if all(self.step) else self._sampled
 
     def is_zero(self, box: Box) -> bool:
-        return self.above.is_zero(self._source(box))
+        return all(self.step) and self.above.is_zero(self._source(box))
+
+    def _shrunk(self, box: Box) -> Array:
+        return self.shrink(self.above.read(self._source(box)), self.step)
+
+    def _sampled(self, box: Box) -> Array:
+        """Another program's pyramid may shrink by any ratio."""
+        return nearest(self.above, self.shape, box)
 
     def _source(self, box: Box) -> Box:
         return self.above.clip(Box(times(box.start, self.step), times(box.stop, self.step)))

@@ -1,44 +1,68 @@
 """Puts a whole result in its place, and guards what is there already."""
 
-import json
 import os
 from collections.abc import Iterable
+from dataclasses import replace
 from itertools import islice
-from typing import Any
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator
 
 from bigseg.errors import BigsegError
 from bigseg.io.folder import Folder, storage_errors
 from bigseg.io.image import Image
-from bigseg.io.ome_writer import first_foreign_file
+from bigseg.io.label_images import fitted, host_of, register
+from bigseg.io.ome_writer import Description, first_foreign_file
 from bigseg.io.opening import open_whole
+from bigseg.io.readers.zarr import Node
 from bigseg.io.selection import Selection
+from bigseg.io.sources import Stacked
+from bigseg.options import Options
 
 _PUBLISHING = "publishing"  # While this file is in the workspace, a part of an output is ours to replace.
-_GROUP = "zarr.json"
+_GROUP_FILES = ("zarr.json", ".zattrs")
+
+
+class Writing(Options):
+    overwrite: bool = False
+    """Replace a result of bigseg's, once the new one is whole."""
+    ngff: Annotated[Literal["0.5", "0.4"], BeforeValidator(str)] = "0.5"
+    """The version of OME-Zarr. 0.4 is for older viewers; it has no shards, and so many more files."""
 
 
 class Output:
-    def __init__(self, location: str | os.PathLike[str], overwrite: bool) -> None:
-        self.name, self.place, self.overwrite = os.fspath(location), Folder.at(location), overwrite
-        self.is_tiff = self.name.lower().endswith((".tif", ".tiff"))
-        self.workspace = self.place.parent / f"{self.place.name}.bigseg"
-        if not (self.is_tiff or self.name.lower().rstrip("/").endswith(".zarr")):
-            raise BigsegError(f"The output {self.name} must end in .zarr or .tif.")
+    def __init__(self, location: str | os.PathLike[str], overwrite: bool, ngff: str = "0.5") -> None:
+        self.name, self.place, self.overwrite, self.ngff = os.fspath(location), Folder.at(location), overwrite, ngff
+        self.host = host_of(self.place)
+        self.is_tiff = self.name.lower().endswith((".tif", ".tiff")) and not self.host
+        beside = self.host.parent / f"{self.host.name}.{self.place.name}" if self.host else self.place
+        self.workspace = beside.parent / f"{beside.name}.bigseg"
+        if not (self.is_tiff or self.host or self.name.lower().rstrip("/").endswith(".zarr")):
+            raise BigsegError(f"The output {self.name} must end in .zarr or .tif, or be IMAGE.zarr/labels/NAME.")
         if not (self.place.is_local if self.is_tiff else self.place.is_writable):
             raise BigsegError(f"Cannot write {self.name}: Zarr goes to a file system or S3, TIFF to a file system.")
 
+    def described(self, description: Description) -> Description:
+        if self.host:
+            return fitted(description, self.place, self.name)
+        return description if self.is_tiff else replace(description, ngff=self.ngff)
+
     def require_apart_from(self, inputs: Iterable[Image]) -> None:
         for image in inputs:
-            places = filter(None, (image.location, image.source.location))
-            if any(self.place.contains(place) or place.contains(self.place) for place in places):
-                raise BigsegError(f"The output {self.name} would change the input {image.name}. Choose another name.")
+            for place in filter(None, (image.location, image.source.location)):
+                # A label image may go into its image, and anything beside the slices in a folder.
+                may_hold = place == self.host or (isinstance(image.source, Stacked) and not self.is_tiff)
+                if self.place.contains(place) or (place.contains(self.place) and not may_hold):
+                    raise BigsegError(
+                        f"The output {self.name} would change the input {image.name}. Choose another name."
+                    )
 
     def provenance(self) -> dict[str, Any] | None:
         """What bigseg recorded in the finished result that is here, if there is one."""
         try:
             if self.is_tiff:
                 return open_whole(self.name, Selection()).provenance
-            return json.loads(self.place.read(_GROUP) or "")["attributes"]["bigseg"]
+            return group.attributes.get("bigseg") if (group := Node.at(self.place)) else None
         except (ValueError, KeyError, TypeError):
             return None
 
@@ -74,16 +98,20 @@ class Output:
             if os.path.isdir(self.place.path):
                 (replaced := result.parent / "replaced").remove()
                 os.rename(self.place.path, replaced.path)
+            os.makedirs(self.place.parent.path, exist_ok=True)
             os.replace(result.path, self.place.path)
 
     def finish(self) -> None:
+        if self.host:
+            register(self.place)
         self.workspace.write(_PUBLISHING, None)
 
     def _copy(self, result: Folder) -> None:
         """An object store cannot rename, so the group's metadata goes first and comes last."""
-        self.place.write(_GROUP, None)
+        for name in _GROUP_FILES:
+            self.place.write(name, None)
         self.place.remove()
-        names = (name for name, _ in result.files() if name != _GROUP)
+        names = (name for name, _ in result.files() if name not in _GROUP_FILES)
         while batch := list(islice(names, 1000)):
             result.copy(batch, self.place)
-        result.copy([_GROUP], self.place)
+        result.copy([name for name in _GROUP_FILES if result.size_of(name)], self.place)

@@ -43,12 +43,12 @@ def files():
 
 MISTAKES = {
     "segment mars absent.tif out.zarr": "absent.tif does not exist",
-    "segment mars cut.tif out.zarr": "cut.tif is truncated",
-    "segment mars plain.tif out.zarr": "plain.tif is truncated",
-    "convert packed.tif out.zarr": "packed.tif is truncated",
+    "segment mars cut.tif out.zarr": "cut.tif is corrupt, truncated",
+    "segment mars plain.tif out.zarr": "plain.tif is corrupt, truncated",
+    "convert packed.tif out.zarr": "packed.tif is corrupt, truncated",
     "convert garbled.tif out.zarr": "garbled.tif is corrupt",
-    "info text.tif": "not a TIFF",
-    "info empty.tif": "not a TIFF",
+    "info text.tif": "text.tif is corrupt",
+    "info empty.tif": "empty.tif is corrupt",
     "info notes.txt": "of no format",
     "segment mars corrupt.zarr out.zarr": "corrupt chunk.*c/1/1/0",
     "segment threshold corrupt.zarr done.zarr --overwrite": "corrupt chunk",

@@ -180,7 +180,7 @@ def test_the_output_is_sharded_ome_zarr_with_a_pyramid():
         levels = next(iter(Reader(parse_url(name))())).data
         assert [level.shape for level in levels] == [(21, 301, 555), (21, 151, 278), (11, 76, 139), (6, 38, 70)]
         assert np.array_equal(levels[0], full)
-        assert zarr.open_array(f"{name}/0").shards == (32, 128, 128)
+        assert zarr.open_array(f"{name}/0").shards == (21, 128, 128)
         for above, below, step in zip(levels, levels[1:], [(1, 2, 2), (2, 2, 2), (2, 2, 2)], strict=False):
             means = np.floor(block_reduce(np.asarray(above, float), step, np.nanmean, np.nan) + 0.5)
             assert np.array_equal(below, means if name == "image.zarr" else above[:: step[0], ::2, ::2])

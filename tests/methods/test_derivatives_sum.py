@@ -9,12 +9,12 @@ from scipy.special import logsumexp
 from scipy.stats import norm
 from skimage.restoration import richardson_lucy
 from sklearn.cluster import KMeans
+from support import ball, derivatives_sum, foam, labels_of, real_data, shards_of
 
 import bigseg
 from bigseg.kernels.clouds import Clouds, count_peaks
 from bigseg.kernels.derivatives import Derivative
 from bigseg.kernels.mixtures import fit_kmeans, fit_mixtures
-from support import ball, derivatives_sum, foam, labels_of, real_data, shards_of
 
 PAPER = (1.75, 0.691, 0.691)
 
@@ -53,10 +53,14 @@ def test_the_mask_follows_the_published_formulas(options, plain):
 
 
 @settings(max_examples=8)
-@given(st.integers(0, 2**32), st.sampled_from(["gmm", "kmeans", "watershed", "none"]), st.sampled_from(["fig3", "fig4"]))
+@given(
+    st.integers(0, 2**32), st.sampled_from(["gmm", "kmeans", "watershed", "none"]), st.sampled_from(["fig3", "fig4"])
+)
 def test_the_same_labels_at_any_block_size(seed, split, preset):
     rng = np.random.default_rng(seed)
-    image, _ = simulated(shape=(14, 50, 60), seed=seed, density=0.003, voxel_size=PAPER if seed % 2 else (0.9, 0.3, 0.3))
+    image, _ = simulated(
+        shape=(14, 50, 60), seed=seed, density=0.003, voxel_size=PAPER if seed % 2 else (0.9, 0.3, 0.3)
+    )
     options = {"mask": foam((4, 9, 9), seed) > 70} if seed % 3 == 0 else {}
     method = bigseg.DerivativesSum(split=split, preset=preset)
     whole = labels_of(image, method, **options)
@@ -75,8 +79,19 @@ def test_gmm_finds_nine_in_ten_of_dense_nuclei(seed):
 
 @pytest.mark.parametrize(
     ("generator", "scale"),
-    [({"voxel_size": (0.6, 0.25, 0.25), "shape": (80, 200, 200)}, 1)]
-    + [({"voxel_size": (3, 1.2, 1.2), "long_radius": 8, "short_radius": 5, "density": 0.002 / 8, "shape": (30, 90, 90)}, 2)],
+    [
+        ({"voxel_size": (0.6, 0.25, 0.25), "shape": (80, 200, 200)}, 1),
+        (
+            {
+                "voxel_size": (3, 1.2, 1.2),
+                "long_radius": 8,
+                "short_radius": 5,
+                "density": 0.002 / 8,
+                "shape": (30, 90, 90),
+            },
+            2,
+        ),
+    ],
 )
 def test_other_microscopes_and_other_nuclei(generator, scale):
     image, truth = simulated(**generator)
@@ -170,5 +185,7 @@ def test_deconvolution_is_richardson_and_lucys():
 
 def test_a_real_embryo_gives_its_eight_nuclei_and_nothing_in_the_empty_slices():
     folder = real_data("cases/mouse_embryo_8cell")
-    matches = bigseg.match(folder / "truth.tif", bigseg.segment(folder / "image.tif", bigseg.DerivativesSum(scale=2.5)), radius=5)
+    matches = bigseg.match(
+        folder / "truth.tif", bigseg.segment(folder / "image.tif", bigseg.DerivativesSum(scale=2.5)), radius=5
+    )
     assert (matches.sensitivity, matches.precision) == (1, 1)

@@ -8,10 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
+from support import ball, cli, shards_of
 
 import bigseg
 from bigseg.io.points import read_points
-from support import ball, cli, shards_of
 
 CLEAN = "z_um,y_um,x_um\n1.5,20.25,3\n7,8.5,1009.75\n"
 
@@ -82,7 +82,9 @@ def test_units_are_never_guessed_silently(capfd):
     with pytest.raises(bigseg.BigsegError, match="--units"):
         bigseg.match(labels, "plain.csv")
     assert [bigseg.match(labels, "plain.csv", units=unit).matched for unit in ("voxel", "um")] == [1, 0]
-    assert bigseg.match(labels, table([18, 4.5, 4.5])).matched == bigseg.match(labels, bigseg.measure(labels)).matched == 1
+    assert (
+        bigseg.match(labels, table([18, 4.5, 4.5])).matched == bigseg.match(labels, bigseg.measure(labels)).matched == 1
+    )
     with pytest.raises(bigseg.BigsegError, match="--voxel-size"):
         bigseg.match(table([9, 9, 9], "voxel"), table([18, 4.5, 4.5]))
     capfd.readouterr()

@@ -3,10 +3,10 @@ import pandas
 import pytest
 from scipy import stats
 from scipy.spatial import KDTree
+from support import shards_of
 
 import bigseg
 from bigseg.simulations.nuclei import nematic_order
-from support import shards_of
 
 
 def test_blocks_do_not_matter_and_ids_have_no_gaps_across_the_period():

@@ -7,12 +7,10 @@ from typing import Any
 from bigseg.errors import BigsegError
 from bigseg.geometry import three
 from bigseg.io.folder import Folder
-from bigseg.io.image import AXES, UNKNOWN_AXIS, Image, usual_axes
+from bigseg.io.image import AXES, AXIS_TYPES, Image, axes_named, usual_axes
 from bigseg.io.selection import Selection, pick_scene
 from bigseg.io.units import micrometres_per, voxel_length
 from bigseg.io.zarr_arrays import ZarrArray
-
-_AXIS_TYPES = {"time": "t", "channel": "c"}
 
 
 @dataclass(frozen=True)
@@ -27,11 +25,11 @@ class Node:
 
     @staticmethod
     def at(folder: Folder) -> "Node | None":
-        if (new := _json(folder, "zarr.json")) is not None:
+        if (new := read_json(folder, "zarr.json")) is not None:
             is_array = new.get("node_type") == "array"
             return Node(folder, "zarr3", is_array, new.get("attributes") or {}, new.get("dimension_names"))
-        is_array, attributes = _json(folder, ".zarray") is not None, _json(folder, ".zattrs")
-        if not is_array and attributes is None and _json(folder, ".zgroup") is None:
+        is_array, attributes = read_json(folder, ".zarray") is not None, read_json(folder, ".zattrs")
+        if not is_array and attributes is None and read_json(folder, ".zgroup") is None:
             return None
         return Node(folder, "zarr", is_array, attributes or {}, (attributes or {}).get("_ARRAY_DIMENSIONS"))
 
@@ -55,7 +53,7 @@ class Node:
         ]
 
 
-def _json(folder: Folder, name: str) -> dict[str, Any] | None:
+def read_json(folder: Folder, name: str) -> dict[str, Any] | None:
     data = folder.read(name)
     try:
         return None if data is None else dict(json.loads(data))
@@ -70,14 +68,15 @@ def open_image(folder: Folder, name: str, selection: Selection) -> Image:
     scenes = [member for member in node.members() if member.isdecimal()] if is_collection else [name]
     scene = pick_scene(name, sorted(scenes, key=len) or ["0"], selection.scene)
     node = node.child(str(scene)) if is_collection else node
-    node = node.child(selection.dataset) if selection.dataset else node
+    if selection.dataset and not node.is_array:
+        node = node.child(selection.dataset)
     while not node.is_image:
         members = node.members()
         if len(members) != 1:
             raise BigsegError(f"{name} is a group; choose with --dataset from: {', '.join(members) or '(empty)'}.")
         node = node.child(members[0])
     try:
-        return _array_image(node, name) if node.is_array else _level(node, name, _datasets(node)[0])
+        return _array_image(node, name) if node.is_array else level_image(node, name, _datasets(node)[0])
     except (KeyError, IndexError, TypeError, AttributeError) as error:
         raise BigsegError(f"{name} has malformed OME-Zarr metadata ({type(error).__name__}: {error}).") from error
 
@@ -91,25 +90,18 @@ def _array_image(node: Node, name: str) -> Image:
     parent = Node.at(node.folder.parent) if node.folder.is_local or node.folder.name[-1].isdecimal() else None
     for dataset in _datasets(parent) if parent and "multiscales" in parent.ome else []:
         if parent and dataset["path"] == node.folder.name:
-            return _level(parent, name, dataset)
+            return level_image(parent, name, dataset)
     source = ZarrArray(node.folder, node.driver)
     return Image(source, name, axes_named(node.dimension_names or []) or usual_axes(source.shape))
 
 
-def axes_named(names: list[Any]) -> str | None:
-    """The axes that dimension names stand for, or None unless they include Y and X."""
-    letters = [_AXIS_TYPES.get(text, text) for text in (str(name).lower() for name in names)]
-    axes = "".join(letter if letter in tuple(AXES) else UNKNOWN_AXIS for letter in letters)
-    return axes if set("yx") <= set(axes) else None
-
-
-def _level(group: Node, name: str, dataset: dict[str, Any]) -> Image:
+def level_image(group: Node, name: str, dataset: dict[str, Any]) -> Image:
     multiscale, node = group.ome["multiscales"][0], group.child(dataset["path"])
     source = ZarrArray(node.folder, node.driver)
     described = [axis if isinstance(axis, dict) else {"name": axis} for axis in multiscale.get("axes", AXES)]
     if len(described) != len(source.shape):
         raise BigsegError(f"{name} names {len(described)} axes, but its array has shape {source.shape}.")
-    axes = axes_named([_AXIS_TYPES.get(axis.get("type", ""), axis["name"]) for axis in described])
+    axes = axes_named([AXIS_TYPES.get(axis.get("type", ""), axis["name"]) for axis in described])
     channels = tuple(str(channel.get("label", "")) for channel in group.ome.get("omero", {}).get("channels", []))
     channels = channels or tuple(group.attributes.get("bigseg", {}).get("channel_names", ()))
     image = Image(source, name, axes or usual_axes(source.shape), provenance=group.attributes.get("bigseg"))
