@@ -1,6 +1,7 @@
 """The shards, chunks and pyramid of an output. They depend on the image alone, never on blocks or workers."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 from math import prod
 
 from bigseg.geometry import Triple, ceil_div, times, triple
@@ -11,11 +12,16 @@ _UNSHARDED_CHUNK_VOXELS = 2**21
 _SMALLEST_LEVEL = 128
 
 
+@lru_cache
 def compact_box(shape: Triple, voxels: int) -> Triple:
-    """Sides that are powers of two, as even as `shape` allows, with at most `voxels` inside."""
+    """Sides that are powers of two, as even as `shape` allows, around at most `voxels` of its voxels."""
     sides = [1, 1, 1]
-    while prod(sides) * 2 <= voxels and (short := [axis for axis in (2, 1, 0) if sides[axis] < shape[axis]]):
-        sides[min(short, key=sides.__getitem__)] *= 2
+    while short := [axis for axis in (2, 1, 0) if sides[axis] < shape[axis]]:
+        longer = sides.copy()
+        longer[min(short, key=sides.__getitem__)] *= 2
+        if prod(map(min, longer, shape)) > voxels:
+            break
+        sides = longer
     return triple(sides)
 
 

@@ -4,20 +4,23 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from bigseg.kernels.arrays import Array, namespace, trimmed
+from bigseg.kernels.arrays import Array, namespace, on_gpu, trimmed
 from bigseg.kernels.jit import Helper, Kernel, thread, threads
 from bigseg.kernels.smooth import smooth_floats
 
 
 def diffuse(image: Array, kappa: float, iterations: int) -> Array:
     """Within each slice, over eight neighbours, in float32. The halo is `iterations` along Y and X."""
-    xp = namespace(image)
+    xp, width = namespace(image), image.shape[2]
     now = xp.array(image, np.float32, order="C")
-    following = now.copy()
-    for _ in range(iterations):
-        # The block is taken as one long row; what wraps around stays in the halo.
-        _diffuse(now, following, np.float32(1 / kappa), now.shape[2], now.size)
-        now, following = following, now
+    # The block is taken as one long row; what wraps around stays in the halo. The CPU takes a slice at a time, so
+    # that the fluxes stay in its cache.
+    stretches = now.reshape(1 if on_gpu(now) else len(now), -1)
+    fluxes = xp.zeros((4, stretches.shape[1]), np.float32)
+    for stretch in stretches:
+        for _ in range(iterations):
+            _find_fluxes(stretch, *fluxes, np.float32(1 / kappa), width, stretch.size)
+            _add_fluxes(stretch, *fluxes, width, stretch.size)
     return trimmed(now, (0, iterations, iterations))
 
 
@@ -54,12 +57,29 @@ def _flux(difference: np.float32, per_kappa: np.float32) -> np.float32:
 
 
 @Kernel
-def _diffuse(now: Array, following: Array, per_kappa: np.float32, width: int, count: int) -> None:
+def _find_fluxes(
+    image: Array,
+    along: Array,
+    across: Array,
+    falling: Array,
+    rising: Array,
+    per_kappa: np.float32,
+    width: int,
+    count: int,
+) -> None:
+    for i in range(thread(), count - width - 1, threads()):
+        along[i] = _flux(image[i + 1] - image[i], per_kappa)
+        across[i] = _flux(image[i + width] - image[i], per_kappa)
+        falling[i] = _flux(image[i + width + 1] - image[i], per_kappa)
+        rising[i] = _flux(image[i + width] - image[i + 1], per_kappa)
+
+
+@Kernel
+def _add_fluxes(
+    image: Array, along: Array, across: Array, falling: Array, rising: Array, width: int, count: int
+) -> None:
     for i in range(width + 1 + thread(), count - width - 1, threads()):
-        own = now[i]
-        # Opposite neighbours are added first, so that a mirrored halo stays an exact mirror image.
-        along = _flux(now[i - 1] - own, per_kappa) + _flux(now[i + 1] - own, per_kappa)
-        across = _flux(now[i - width] - own, per_kappa) + _flux(now[i + width] - own, per_kappa)
-        falling = _flux(now[i - width - 1] - own, per_kappa) + _flux(now[i + width + 1] - own, per_kappa)
-        rising = _flux(now[i - width + 1] - own, per_kappa) + _flux(now[i + width - 1] - own, per_kappa)
-        following[i] = own + np.float32(0.1429) * (along + across + np.float32(0.5) * (falling + rising))
+        # Opposite neighbours are taken together, so that a mirrored halo stays an exact mirror image.
+        straight = (along[i] - along[i - 1]) + (across[i] - across[i - width])
+        diagonal = (falling[i] - falling[i - width - 1]) + (rising[i - 1] - rising[i - width])
+        image[i] += np.float32(0.1429) * (straight + np.float32(0.5) * diagonal)

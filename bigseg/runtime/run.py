@@ -109,7 +109,7 @@ class Run:
         stage = Stage(self.new_folder(name), task, seal)
         with Progress(name, len(over), voxels) as progress:
             if stage.folder.read(_COMPLETE) is None:
-                if self.cluster.in_this_process and not voxels and len(over) <= _FEW_TASKS:
+                if self.cluster.in_this_process and len(over) <= (1 if voxels else _FEW_TASKS):
                     _perform_here(cloudpickle.dumps(stage), len(over), progress)
                 else:
                     self._dispatch(name, cloudpickle.dumps(stage), len(over), progress)
