@@ -35,6 +35,11 @@ def _solve(first: np.ndarray, second: np.ndarray, merit: np.ndarray) -> np.ndarr
     from scipy.sparse.csgraph import min_weight_full_bipartite_matching
 
     a, b = (np.unique(side, return_inverse=True)[1] for side in (first, second))
+    # If everyone's first choice is free, nothing can be better.
+    by_merit = np.lexsort((-merit, a))
+    favourites = by_merit[np.unique(a[by_merit], return_index=True)[1]]
+    if np.bincount(b[favourites]).max() == 1:
+        return favourites
     rows, columns = a.max() + 1, b.max() + 1
     # Each row may also take a column of its own, at a price that no merit makes up for.
     own = np.arange(rows)
