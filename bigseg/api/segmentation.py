@@ -47,8 +47,9 @@ def segment(
     client
         Default: the current `distributed.Client`, or else a cluster on this machine.
     **options
-        How to write (overwrite, ngff), what to read (voxel_size, axes, channel, time, scene, dataset, roi) and how to run (block, device, workers,
-        threads, memory, scheduler, cluster, scratch, profile). With `dry_run=True` the result is a `Plan`.
+        How to write (overwrite, ngff), what to read (voxel_size, axes, channel, time, scene, dataset, roi) and how to
+        run (block, device, workers, threads, memory, scheduler, cluster, scratch, profile). With `dry_run=True` the
+        result is a `Plan`.
 
     Background is 0, and objects are 1..N in an order that depends on the image alone.
     """

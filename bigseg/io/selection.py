@@ -100,7 +100,8 @@ def require_limits(image: Image) -> None:
         or max(shape) >= 2**31
     ):
         raise BigsegError(
-            f"{image.name} claims the shape {shape}; the limits are {MOST_VOXELS:.0e} voxels and {MOST_FRAMES:,} stacks."
+            f"{image.name} claims the shape {shape}; "
+            f"the limits are {MOST_VOXELS:.0e} voxels and {MOST_FRAMES:,} stacks."
         )
     if grain > LARGEST_GRAIN:
         raise BigsegError(f"{image.name} is stored in pieces of {grain:,} bytes; the limit is {LARGEST_GRAIN:,}.")

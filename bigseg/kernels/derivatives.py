@@ -65,7 +65,10 @@ def masked(
     delta: float,
     epsilon: float,
 ) -> Array:
-    """`denoised` × ½[1 + tanh(γ − (αg + βL + εH)/δ)]. `scaled` runs from 0 to 1, and has twice the kernel's radius as halo."""
+    """`denoised` × ½[1 + tanh(γ − (αg + βL + εH)/δ)].
+
+    `scaled` runs from 0 to 1, and has twice the kernel's radius as halo.
+    """
     xp, halo = namespace(scaled), (0, *derivative.radius)
     y, x = derivative(scaled, 1), derivative(scaled, 2)
     parts = trimmed(y, halo), trimmed(x, halo), derivative(y, 1), derivative(x, 2), derivative(x, 1)

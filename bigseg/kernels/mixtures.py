@@ -85,7 +85,7 @@ def _problem(clouds: Clouds, spacing: np.ndarray, models: Models, put: Put) -> l
 
 @Helper
 def _random(key: int, components: int, fit: int, draw: int) -> np.float64:
-    """In [0, 1). It depends on the object, the number of components and the restart, not on what else is in the call."""
+    """In [0, 1). It depends on the object, the number of components and the restart, and on nothing else."""
     return np.float64(mix(np.int64(row_key(key, components * RESTARTS + fit % RESTARTS)) + draw)) / np.float64(2**32)
 
 
@@ -116,7 +116,8 @@ def _nearest(rows: Array, first: int, k: int, points: Array, point: int, spacing
 @Kernel
 def _fit_kmeans(
     rows: Array, merit: Array, sums: Array,
-    points: Array, starts: Array, keys: Array, spacing: Array, owner: Array, components: Array, first_row: Array, fits: int,
+    points: Array, starts: Array, keys: Array, spacing: Array, owner: Array, components: Array, first_row: Array,
+    fits: int,
 ) -> None:  # fmt: skip
     for fit in range(thread(), fits, threads()):
         start, stop, k, first = starts[owner[fit]], starts[owner[fit] + 1], components[fit], first_row[fit] + 1
@@ -207,7 +208,8 @@ def _expect(
 @Kernel
 def _fit_mixtures(
     rows: Array, merit: Array, work: Array, space: Array, extents: Array, tolerance: float, is_fresh: bool,
-    points: Array, starts: Array, keys: Array, spacing: Array, owner: Array, components: Array, first_row: Array, fits: int,
+    points: Array, starts: Array, keys: Array, spacing: Array, owner: Array, components: Array, first_row: Array,
+    fits: int,
 ) -> None:  # fmt: skip
     # Points lie on a grid and the covariance is diagonal, so a density is a product of three looked-up factors, and
     # the new means and variances follow from the responsibilities summed per coordinate.

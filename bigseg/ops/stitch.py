@@ -42,8 +42,8 @@ class BlockLabeller(ABC):
 class Objects:
     """An object is known by its anchor voxel, and is listed by the tile that holds that voxel.
 
-    `fragments` has each tile's runs. `resolved` has the `anchors` of the objects that occur in a tile, their `sizes`, the
-    `object` among them of each of its nodes, and the table of those that it `owns`, in raster order.
+    `fragments` has each tile's runs. `resolved` has the `anchors` of the objects that occur in a tile, their `sizes`,
+    the `object` among them of each of its nodes, and the table of those that it `owns`, in raster order.
     """
 
     tiles: Grid

@@ -166,9 +166,11 @@ def test_an_ome_tiff_in_several_files():
         f'<TiffData FirstZ="{z}" PlaneCount="1"><UUID FileName="{n}">{u}</UUID></TiffData>'
         for z, (n, u) in enumerate(names.items())
     )
-    pixels = f'<Pixels ID="Pixels:0" DimensionOrder="XYZCT" Type="uint16" SizeX="30" SizeY="21" SizeZ="4" SizeC="1" SizeT="1">{planes}</Pixels>'
+    sizes = 'SizeX="30" SizeY="21" SizeZ="4" SizeC="1" SizeT="1"'
+    pixels = f'<Pixels ID="Pixels:0" DimensionOrder="XYZCT" Type="uint16" {sizes}>{planes}</Pixels>'
+    schema = "http://www.openmicroscopy.org/Schemas/OME/2016-06"
     for (name, uuid), plane in zip(names.items(), DATA[0, 0], strict=True):
-        xml = f'<OME xmlns="http://www.openmicroscopy.org/Schemas/OME/2016-06" UUID="{uuid}"><Image ID="Image:0">{pixels}</Image></OME>'
+        xml = f'<OME xmlns="{schema}" UUID="{uuid}"><Image ID="Image:0">{pixels}</Image></OME>'
         tifffile.imwrite(name, plane, description=f'<?xml version="1.0"?>{xml}', metadata=None)
     for name in ("part0.ome.tif", "."):
         assert np.array_equal(bigseg.open(name), DATA[0, 0])

@@ -16,7 +16,8 @@ def inr(path, data, order="<", claimed=None):
     stack = np.moveaxis(data[0], 0, -1)
     kind = {"u": "unsigned fixed", "i": "signed fixed", "f": "float"}[data.dtype.kind]
     sizes = "".join(f"{axis}DIM={size}\n" for axis, size in zip("ZYXV", claimed or stack.shape, strict=True))
-    head = f"#INRIMAGE-4#{{\n{sizes}TYPE={kind}\nPIXSIZE={8 * data.itemsize} bits\nCPU={'sun' if order == '>' else 'decm'}\n"
+    cpu = "sun" if order == ">" else "decm"
+    head = f"#INRIMAGE-4#{{\n{sizes}TYPE={kind}\nPIXSIZE={8 * data.itemsize} bits\nCPU={cpu}\n"
     content = (
         (head + "VX=0.3\nVY=0.3\nVZ=2\n").ljust(252, "\n").encode()
         + b"##}\n"
@@ -59,7 +60,8 @@ def n5(path, stack, **attributes):
 def bdv(path, data, store="h5", tiles=1):
     stem, setups = path.removesuffix(".xml"), ""
     for setup, (tile, channel) in enumerate(np.ndindex(tiles, data.shape[1])):
-        setups += f"""<ViewSetup><id>{setup}</id><name>dye {channel}</name><size>{" ".join(map(str, data.shape[:1:-1]))}</size>
+        setups += f"""<ViewSetup><id>{setup}</id><name>dye {channel}</name>
+            <size>{" ".join(map(str, data.shape[:1:-1]))}</size>
             <voxelSize><unit>micron</unit><size>0.3 0.3 2</size></voxelSize>
             <attributes><channel>{channel}</channel><tile>{tile}</tile></attributes></ViewSetup>"""
         for time, stack in enumerate(data[:, channel] + np.uint16(tile)):
@@ -71,8 +73,10 @@ def bdv(path, data, store="h5", tiles=1):
                 file.require_dataset(f"s{setup:02d}/resolutions", (1, 3), "f8")
     tag = "hdf5" if store == "h5" else "n5"
     Path(path).write_text(f"""<SpimData><BasePath>.</BasePath><SequenceDescription>
-        <ImageLoader format="bdv.{tag}"><{tag} type="relative">{stem}.{store}</{tag}></ImageLoader><ViewSetups>{setups}</ViewSetups>
-        <Timepoints type="pattern"><integerpattern>0-{len(data) - 1}</integerpattern></Timepoints></SequenceDescription></SpimData>""")
+        <ImageLoader format="bdv.{tag}"><{tag} type="relative">{stem}.{store}</{tag}></ImageLoader>
+        <ViewSetups>{setups}</ViewSetups>
+        <Timepoints type="pattern"><integerpattern>0-{len(data) - 1}</integerpattern></Timepoints>
+        </SequenceDescription></SpimData>""")
 
 
 def zeiss(path, data, scenes=1):
@@ -90,8 +94,8 @@ def leica(path, data, tiles=1, claimed_width=None):
     stored = np.stack([data + data.dtype.type(tile) for tile in range(tiles)]).swapaxes(2, 3).copy()
     sizes = (*stored.shape[:5], claimed_width or stored.shape[5])
     dimensions = "".join(
-        f'<DimensionDescription DimID="{number}" NumberOfElements="{sizes[axis]}" Origin="0" Length="{step * (sizes[axis] - 1)}" '
-        f'Unit="{unit}" BitInc="0" BytesInc="{stored.strides[axis]}"/>'
+        f'<DimensionDescription DimID="{number}" NumberOfElements="{sizes[axis]}" Origin="0" '
+        f'Length="{step * (sizes[axis] - 1)}" Unit="{unit}" BitInc="0" BytesInc="{stored.strides[axis]}"/>'
         for number, axis, step, unit in (
             (1, 5, 3e-7, "m"),
             (2, 4, 3e-7, "m"),
@@ -101,13 +105,16 @@ def leica(path, data, tiles=1, claimed_width=None):
         )
     )
     channels = "".join(
-        f'<ChannelDescription DataType="0" ChannelTag="0" Resolution="{8 * data.itemsize}" NameOfMeasuredQuantity="" Min="0" Max="1" '
+        f'<ChannelDescription DataType="0" ChannelTag="0" Resolution="{8 * data.itemsize}" '
+        f'NameOfMeasuredQuantity="" Min="0" Max="1" '
         f'Unit="" LUTName="Gray" IsLUTInverted="0" BytesInc="{channel * stored.strides[3]}" BitInc="0"/>'
         for channel in range(data.shape[1])
     )
     xml = f"""<LMSDataContainerHeader Version="2"><Element Name="project"><Children><Element Name="series"><Data><Image>
-        <ImageDescription><Channels>{channels}</Channels><Dimensions>{dimensions}</Dimensions></ImageDescription></Image></Data>
-        <Memory Size="{stored.nbytes}" MemoryBlockID="block"/></Element></Children></Element></LMSDataContainerHeader>"""
+        <ImageDescription><Channels>{channels}</Channels><Dimensions>{dimensions}</Dimensions></ImageDescription>
+        </Image></Data>
+        <Memory Size="{stored.nbytes}" MemoryBlockID="block"/>
+        </Element></Children></Element></LMSDataContainerHeader>"""
     head = struct.pack("<IIBI", 0x70, 2 * len(xml) + 5, 0x2A, len(xml)) + xml.encode("utf-16-le")
     block = struct.pack("<IIBQBI", 0x70, 24, 0x2A, stored.nbytes, 0x2A, 5) + "block".encode("utf-16-le")
     Path(path).write_bytes(head + block + stored.tobytes())
