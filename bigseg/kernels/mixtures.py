@@ -161,9 +161,20 @@ def _fit_kmeans(
 def _start_mixture(
     rows: Array, head: int, k: int, points: Array, start: int, stop: int, spacing: Array, key: int, fit: int
 ) -> None:
-    """Random points as means, equal weights, and the variances of the whole."""
+    """Random points as means, equal weights, and the variances of the whole.
+
+    Such starts mostly miss the best fit to a chain of nuclei, so every other one is narrow, with means far apart.
+    """
+    is_spread = fit % RESTARTS % 2 == 1
     for component in range(k):
         chosen = start + np.int64(_random(key, k, fit, component) * (stop - start))
+        if is_spread & (component > 0):
+            farthest = np.float64(0)
+            for point in range(start, stop):
+                nearest = _nearest(rows, head + 1, component, points, point, spacing)
+                distance = _squared_distance(rows, nearest, points, point, spacing)
+                chosen = np.int64(point) if distance > farthest else chosen
+                farthest = max(farthest, distance)
         _set_mean(rows, head + 1 + component, points, chosen, spacing)
         rows[4 * (head + 1 + component) + 3] = np.float64(1) / k
     for axis in range(3):
@@ -173,7 +184,8 @@ def _start_mixture(
             position = points[3 * point + axis] * spacing[axis]
             total, squares = total + position, squares + position * position
         mean = total / (stop - start)
-        rows[4 * head + axis] = squares / (stop - start) - mean * mean + np.float64(_REGULARISATION)
+        variance = squares / (stop - start) - mean * mean
+        rows[4 * head + axis] = (variance / (k * k) if is_spread else variance) + np.float64(_REGULARISATION)
 
 
 @Helper

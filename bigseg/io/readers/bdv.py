@@ -71,6 +71,6 @@ def _view(store: Folder, times: list[int], setups: list[int], number: int) -> So
     time, setup = times[number // len(setups)], setups[number % len(setups)]
     if os.path.isdir(store.path):
         return ZarrArray(store / f"setup{setup}/timepoint{time}/s0", "n5")
-    from bigseg.io.readers.hdf5 import pixels_of_bdv
+    from bigseg.io.readers.hdf5_arrays import pixels_of_bdv
 
     return pixels_of_bdv(store, f"t{time:05d}/s{setup:02d}/0/cells")

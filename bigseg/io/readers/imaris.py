@@ -8,7 +8,7 @@ import numpy as np
 from bigseg.geometry import three
 from bigseg.io.folder import Folder
 from bigseg.io.image import Image
-from bigseg.io.readers.hdf5 import Hdf5Array, open_file
+from bigseg.io.readers.hdf5_arrays import Hdf5Array, open_file
 from bigseg.io.selection import Selection, pick_scene
 from bigseg.io.sources import Stacked
 from bigseg.io.units import voxel_length
