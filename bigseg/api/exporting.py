@@ -114,7 +114,9 @@ def _faces(session: Session, labels: Image, time: int, background: int, step: Tr
 
     def work(run: Run) -> Table | int:
         records, count = faces_per_tile(run, Sampled(label_volume(staged(run, moment), (), background), step))
-        return count if count > MOST_FACES else Table.concat([records[tile]["faces"] for tile in range(len(records))])
+        if count > MOST_FACES:
+            return int(count)
+        return Table.concat([records[tile]["faces"] for tile in range(len(records))])
 
     def cost(tiling: Tiling) -> list[Step]:
         return [Step(("faces",), len(tiling.tiles), 40 * tiling.tiles[0].size)]
