@@ -11,7 +11,7 @@ from bigseg.geometry import three
 from bigseg.io.folder import Folder
 from bigseg.io.image import Image, axes_named, usual_axes
 from bigseg.io.readers import bdv
-from bigseg.io.readers.hdf5_arrays import Hdf5Array, is_bdv_pixels, open_file
+from bigseg.io.readers.hdf5_arrays import Hdf5Array, open_file, pixel_type
 from bigseg.io.selection import Selection, pick_scene
 from bigseg.io.units import voxel_length
 
@@ -36,9 +36,7 @@ def open_image(location: Folder, name: str, selection: Selection) -> Image:
         sizes = [None] * 3 + list(np.ravel(array.attrs.get("element_size_um", [])))
         voxel_size = three(voxel_length(size, "um") for size in sizes[-3:])
         axes = axes if axes and len(axes) == array.ndim else usual_axes(array.shape)
-        return Image(
-            Hdf5Array(location, path, dtype=np.uint16 if is_bdv_pixels(array) else None), name, axes, voxel_size
-        )
+        return Image(Hdf5Array(location, path, dtype=pixel_type(array)), name, axes, voxel_size)
 
 
 def _is_image(item: Any) -> bool:

@@ -35,13 +35,14 @@ class Hdf5Array(FileSource):
             return file[self.part][region].astype(self.dtype, copy=False)
 
 
-def is_bdv_pixels(array: h5py.Dataset) -> bool:
+def pixel_type(array: h5py.Dataset) -> np.dtype:
     """BigDataViewer stores unsigned values in a signed type, unless its setup names the type."""
     if not (array.name.endswith("/cells") and array.dtype == np.int16 and "s00/resolutions" in array.file):
-        return False
-    return np.asarray(array.file["s00"].attrs.get("dataType", "uint16")).astype(str).item() == "uint16"
+        return array.dtype
+    named = np.asarray(array.file["s00"].attrs.get("dataType", "uint16")).astype(str).item()
+    return np.dtype(np.uint16) if named == "uint16" else array.dtype
 
 
 def pixels_of_bdv(location: Folder, path: str) -> Hdf5Array:
     with open_file(location) as file:
-        return Hdf5Array(location, path, dtype=np.uint16 if is_bdv_pixels(file[path]) else None)
+        return Hdf5Array(location, path, dtype=pixel_type(file[path]))
