@@ -132,6 +132,7 @@ def _add_up(tiling: Tiling, frames: int, steps: list[Step], resources: Resources
     host = max(step.host_memory + (0 if on_gpu else step.memory) for step in steps)
     tasks = frames * sum(step.tasks for step in steps)
     stages = [name for step in steps for name in step.stages]
+    small_files = tasks + frames * 2 * len(stages) + 4  # records, and the job's and each stage's own notes
     return Plan(
         shape=tiling.shape,
         block=tiling.block,
@@ -143,8 +144,8 @@ def _add_up(tiling: Tiling, frames: int, steps: list[Step], resources: Resources
         threads_per_worker=resources.threads_per_worker,
         worker_memory_bytes=int(WORKER_OVERHEAD + busy * host),
         gpu_memory_bytes=int(busy * max(step.memory for step in steps)) if on_gpu else 0,
-        scratch_bytes=int(frames * sum(step.scratch for step in steps)) + 4096 * tasks,
-        files=tasks + frames * (2 * len(stages) + sum(step.output_files for step in steps)) + 4,
+        scratch_bytes=int(frames * sum(step.scratch for step in steps)) + 4096 * small_files,
+        files=small_files + frames * sum(step.output_files for step in steps),
     )
 
 
