@@ -16,6 +16,14 @@ import bigseg
 
 COMMAND = [sys.executable, "-m", "bigseg"]
 logging.getLogger("bigseg").setLevel("ERROR")
+CASES = Path(__file__).parents[2] / "shared" / "data" / "cases"
+MEMBRANES = ["meristem_flower", "celegans_t024", "celegans_t074", "ovule_small"]
+NUCLEI = ["ovule_nuclei_1135", "mouse_embryo_8cell", "stardist_synthetic"]
+
+
+def real_case(name):
+    """The image and the truth of a public stack, if it is beside the checkout."""
+    return (CASES / name / "image.tif", CASES / name / "truth.tif") if (CASES / name).exists() else None
 
 
 def use_cores(count):

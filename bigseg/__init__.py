@@ -11,11 +11,18 @@ from bigseg.api.measurement import measure
 from bigseg.api.reporting import report
 from bigseg.api.segmentation import segment
 from bigseg.api.simulation import simulate
+from bigseg.api.training import train
 from bigseg.errors import BigsegError
+from bigseg.methods.boundaries import Boundaries
+from bigseg.methods.cellpose import Cellpose
+from bigseg.methods.custom import Custom
 from bigseg.methods.derivatives_sum import DerivativesSum
 from bigseg.methods.filters import Deconvolution, Diffusion, Gaussian, Median
 from bigseg.methods.mars import Mars
+from bigseg.methods.mask_rcnn import MaskRcnn
+from bigseg.methods.plantseg import PlantSeg
 from bigseg.methods.threshold import Threshold
+from bigseg.methods.unet_watershed import UNetWatershed
 from bigseg.metrics.centroids import Matches
 from bigseg.metrics.scores import Scores
 from bigseg.runtime.plan import Plan
@@ -27,21 +34,27 @@ from bigseg.version import __version__
 __all__ = [
     "BigsegError",
     "Blur",
+    "Boundaries",
+    "Cellpose",
     "Chimera",
+    "Custom",
     "Deconvolution",
     "DerivativesSum",
     "Diffusion",
     "Gaussian",
     "Mars",
+    "MaskRcnn",
     "Matches",
     "Median",
     "Noise",
     "NuclearStain",
     "Overexposure",
     "Plan",
+    "PlantSeg",
     "Scores",
     "Threshold",
     "Tissue",
+    "UNetWatershed",
     "Underexposure",
     "__version__",
     "benchmark",
@@ -60,4 +73,5 @@ __all__ = [
     "report",
     "segment",
     "simulate",
+    "train",
 ]

@@ -13,6 +13,7 @@ LAYERS = [
     {"study"},
     {"reports"},
     {"methods", "metrics", "simulations"},
+    {"networks"},
     {"ops"},
     {"runtime"},
     {"io"},

@@ -36,6 +36,7 @@ class Job:
     cost: Cost
     session: Session
     output: Output | None = None
+    is_long: bool = False  # whatever the size of its inputs
 
     @cached_property
     def fingerprint(self) -> str:
@@ -96,8 +97,8 @@ class Job:
 
     @property
     def _is_repeatable(self) -> bool:
-        """Hashing an array in memory is worth its time only for a job that leaves an output."""
-        return bool(self.output) or not any(image.source.is_held for image in self.inputs)
+        """Hashing an array in memory is worth its time only for a job that leaves an output, or is long."""
+        return bool(self.output) or self.is_long or not any(image.source.is_held for image in self.inputs)
 
     @property
     def _cluster(self) -> Cluster:

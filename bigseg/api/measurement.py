@@ -144,6 +144,13 @@ def measure_objects(
     return Measured(pandas.concat(cells, ignore_index=True), pandas.concat(contacts, ignore_index=True), background)
 
 
+def background_id(session: Session, labels: Image, given: int | None) -> int:
+    """Labels that may follow the MARS convention are measured to find out."""
+    if given is not None or (labels.provenance or {}).get("numbered"):
+        return given or 0
+    return measure_objects(session, labels, None, Layering(), None).background
+
+
 def _voxel_counts(surveys: list[Survey], total: int) -> list[np.ndarray]:
     objects, border = (Table.concat([getattr(each, part) for each in surveys]) for part in ("objects", "on_border"))
     ids, voxels = np.append(objects.label, objects.label.dtype.type(0)), objects.sums[:, COUNT]

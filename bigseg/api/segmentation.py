@@ -62,15 +62,19 @@ def segment(
     def cost(tiling: Tiling) -> list[Step]:
         return [*method.cost(tiling, stack_of(source, source.frames[0])), painting_cost(tiling)]
 
+    findings: dict[str, Any] = {}
+
     def frames(run: Run) -> list[Volume]:
-        readable, results = staged(run, source), list[Volume]()
+        readable, results, found = staged(run, source), list[Volume](), []
         for frame, mask in zip(source.frames, mask_volumes(run, inside, len(source.frames)), strict=True):
-            results.append(labels := method.segment(run, stack_of(readable, frame, mask)))
+            results.append(labels := method.segment(run, stack := stack_of(readable, frame, mask)))
+            found.append(stack.findings)
             log.info(f"Found {labels.count:,} object(s){f' at time {frame[0]}' if frame else ''}.")
+        findings.update({"findings": found} if any(found) else {})
         return results
 
     inputs, description = [source, *([inside.image] if inside else [])], Description.like(source, is_labels=True)
     product = Product(
-        f"segment {method.name}", method.model_dump(), inputs, description, np.dtype(np.uint32), cost, frames
+        f"segment {method.name}", method.parameters(), inputs, description, np.dtype(np.uint32), cost, frames, findings
     )
     return product.deliver(out, writing, execution, client)

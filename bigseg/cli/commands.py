@@ -2,6 +2,7 @@ import json
 from collections.abc import Callable
 from functools import partial
 from inspect import unwrap
+from itertools import zip_longest
 from typing import Annotated, Any
 
 import typer
@@ -11,12 +12,13 @@ from bigseg.api.centroids import Assay, Matching
 from bigseg.api.evaluation import Scoring
 from bigseg.api.exporting import MorphoNet, Neuroglancer
 from bigseg.api.measurement import Measuring
-from bigseg.cli.options import take, with_options
+from bigseg.api.training import Training
+from bigseg.cli.options import TakingPairs, take, with_options
 from bigseg.io.selection import Selection
 from bigseg.log import log
 from bigseg.methods.base import Filter, Method
 from bigseg.methods.log_detector import LaplacianOfGaussian
-from bigseg.methods.registry import FILTERS, METHODS
+from bigseg.methods.registry import FILTERS, LEARNED, METHODS
 from bigseg.options import Options
 from bigseg.runtime.execution import Execution
 from bigseg.runtime.output import Writing
@@ -203,6 +205,24 @@ def chimera(
     """Score the segmentation of a dense channel against that of a sparse one."""
     method = take(bigseg.DerivativesSum, options)
     _show(bigseg.chimera(image, folder, method, overwrite=overwrite, **options), as_json, written=folder)
+
+
+@app.command(cls=TakingPairs)
+@with_options(Training, Selection, Execution)
+def train(
+    method: Annotated[str, typer.Argument(metavar="|".join(kind.name for kind in LEARNED))],
+    model: Annotated[str, typer.Argument(metavar="MODEL", help="The file to write, such as model.pt.")],
+    pair: Annotated[list[str] | None, typer.Option(metavar="IMAGE LABELS", help="One or more, to learn from.")] = None,
+    validate: Annotated[
+        list[str] | None, typer.Option(metavar="IMAGE LABELS", help="Default: an end of each pair.")
+    ] = None,
+    overwrite: Overwrite = False,
+    as_json: Json = False,
+    **options: Any,
+) -> None:
+    """Train the network of a learned method."""
+    pairs, held_out = (list(zip_longest(names[::2], names[1::2])) for names in (pair or [], validate or []))
+    _show(bigseg.train(method, model, pairs, validation=held_out, overwrite=overwrite, **options), as_json, model)
 
 
 def _add_viewer(group: typer.Typer, kind: type[Options]) -> None:

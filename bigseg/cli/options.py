@@ -6,7 +6,9 @@ from typing import Annotated, Any, Literal, get_args, get_origin
 
 import typer
 from pydantic.fields import FieldInfo
+from typer.core import TyperCommand
 
+from bigseg.errors import BigsegError
 from bigseg.io.selection import Selection
 from bigseg.options import Options
 from bigseg.runtime.execution import Execution
@@ -48,12 +50,24 @@ def _parameter(name: str, field: FieldInfo, panel: str | None) -> inspect.Parame
     if field.annotation is bool:
         annotation: Any = Annotated[bool, typer.Option(flag, help=text, rich_help_panel=panel)]
         return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=False, annotation=annotation)
-    if field.default is not None and not field.is_required():
+    if field.default not in (None, ()) and not field.is_required():
         default = ",".join(map(str, field.default)) if isinstance(field.default, tuple) else field.default
         text = f"{text} Default: {default}."
     metavar = "|".join(get_args(field.annotation)) if get_origin(field.annotation) is Literal else "VALUE"
     annotation = Annotated[str | None, typer.Option(flag, help=text, metavar=metavar, rich_help_panel=panel)]
     return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
+
+
+class TakingPairs(TyperCommand):
+    """Typer has no lists of tuples, so `--pair A B` reaches the command as two entries of a list."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        spelled = list(args)
+        for at in reversed([at for at, word in enumerate(args) if word in ("--pair", "--validate")]):
+            if sum(not word.startswith("--") for word in args[at + 1 : at + 3]) < 2:
+                raise BigsegError(f"{args[at]} takes an image and its labels.")
+            spelled.insert(at + 2, args[at])
+        return super().parse_args(ctx, spelled)
 
 
 def take(kind: type[Any], options: dict[str, Any]) -> Any:

@@ -62,7 +62,7 @@ def lowest_edges(block: PaddedBlock, crossings: Table, basins: Array, count: int
         _offer_inner_edges(keys, basins, table, slots, spread, wanted, ahead, len(ahead), *interior(keys))
         _offer_crossings(keys, basins, table, slots, spread, crossings.inside, crossings.outside, len(crossings))
 
-    a, b, weight = collect_pairs(xp, count * _SLOTS_PER_BASIN * (1 if block.connectivity == 6 else 2), VACANT, fill)
+    a, b, weight, _ = collect_pairs(xp, count * _SLOTS_PER_BASIN * (1 if block.connectivity == 6 else 2), VACANT, fill)
     a, b, halves = a.view(np.int32), b.view(np.int32), weight.view(np.uint32).reshape(-1, 2)
     higher, rank = halves[:, 0].astype(np.int32), xp.zeros(len(a), np.uint8)
     _rank_edges(keys, basins, offsets, len(offsets), a, b, higher, rank, len(a))

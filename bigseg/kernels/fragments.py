@@ -8,7 +8,7 @@ import numpy as np
 from bigseg.geometry import Box, Triple, coordinates, flat_index, plus
 from bigseg.kernels.arrays import to_host
 from bigseg.kernels.keys import LOWEST
-from bigseg.kernels.regions import RANK_BITS, RegionGraph, spanning_edges
+from bigseg.kernels.regions import RANK_BITS, RegionGraph, spilled
 from bigseg.kernels.runs import Runs
 from bigseg.kernels.table import Table
 
@@ -58,13 +58,12 @@ class Fragments:
         has_neighbour_before, has_neighbour_after = np.greater(box.start, 0), np.less(box.stop, volume_shape)
         sheltered = Box(plus(box.start, has_neighbour_before), plus(box.stop, -1 * has_neighbour_after))
         graph = replace(graph, ports=graph.ports[~sheltered.holds(coordinates(graph.ports.voxel, volume_shape))])
-        graph, new_index = graph.contracted(graph.on_a_face(), depth)
+        graph, new_index = spilled(depth, graph, graph.on_a_face())
         own_indices = np.split(new_index, np.cumsum([len(part.graph.nodes) for part in parts[:-1]]))
         runs = [
             part.runs.having(node=np.append(index, np.int32(NO_NODE)).take(part.runs.node))
             for part, index in zip(parts, own_indices, strict=True)
         ]
-        graph = replace(graph, edges=spanning_edges(graph.nodes, graph.edges))
         return Fragments(Table.concat([part.blocks for part in parts]), Table.concat(runs), graph)
 
 

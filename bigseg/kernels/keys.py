@@ -48,8 +48,11 @@ class Levels:
         return max(1, floor(min(h * self.scale + 0.5, 2**LEVEL_BITS)))
 
 
+SIXTEEN_BITS = Levels(0, 2 ** (LEVEL_BITS - 16))
+
+
 @dataclass(frozen=True)
-class KeyMaker:
+class Smoothing:
     levels: Levels
     sigma: Spacing  # in voxels
 
@@ -59,15 +62,16 @@ class KeyMaker:
 
     @property
     def halo(self) -> Triple:
-        return triple(len(weights) - 1 + _WIDER_RADIUS for weights in self._weights)
+        return triple(len(weights) - 1 for weights in self._weights)
 
     def __call__(self, image: Array) -> Array:
-        """The keys of `image` less its halo."""
-        return _with_ties(self._smooth(image), image.shape[2] - 2 * self.halo[2])
+        """The levels of `image` less its halo."""
+        image = namespace(image).ascontiguousarray(image)
+        return self._smooth(image)[:, :, : image.shape[2] - 2 * self.halo[2]]
 
     def _smooth(self, image: Array) -> Array:
         bits = 8 * image.dtype.itemsize
-        if Levels.of_type(image.dtype) is None:
+        if self.levels != Levels.of_type(image.dtype):
             image, bits = self._quantise(image), LEVEL_BITS
         for axis, weights in enumerate(self._weights):
             if len(weights) > 1:
@@ -80,6 +84,16 @@ class KeyMaker:
         result = namespace(image).empty(image.shape, np.uint32)
         _quantise(image, result, image.size, float(self.levels.lowest), float(self.levels.scale))
         return result
+
+
+class KeyMaker(Smoothing):
+    @property
+    def halo(self) -> Triple:
+        return triple(width + _WIDER_RADIUS for width in super().halo)
+
+    def __call__(self, image: Array) -> Array:
+        """The keys of `image` less its halo."""
+        return _with_ties(self._smooth(image), image.shape[2] - 2 * self.halo[2])
 
 
 def _with_ties(levels: Array, width: int) -> Array:
@@ -98,8 +112,8 @@ def _with_ties(levels: Array, width: int) -> Array:
 @Kernel
 def _quantise(image: Array, result: Array, count: int, lowest: float, scale: float) -> None:
     for i in range(thread(), count, threads()):
-        level = np.int32((np.float64(image[i]) - lowest) * scale + np.float64(0.5))
-        result[i] = np.uint32(min(level, np.int32((1 << LEVEL_BITS) - 1)))
+        level = (np.float64(image[i]) - lowest) * scale + np.float64(0.5)
+        result[i] = np.uint32(np.int32(min(max(level, np.float64(0)), np.float64((1 << LEVEL_BITS) - 1))))
 
 
 @Kernel

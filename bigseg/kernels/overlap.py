@@ -21,7 +21,7 @@ def count_overlaps(first: Array, second: Array) -> Table:
     def fill(table: Array, slots: int) -> None:
         _count(first_codes, second_codes, first.size, table, slots)
 
-    a, b, voxels = map(to_host, collect_pairs(namespace(first), 1024 + first.size // 64, np.uint64(0), fill))
+    a, b, voxels = map(to_host, collect_pairs(namespace(first), 1024 + first.size // 64, np.uint64(0), fill)[:3])
     if rest := first.size - int(voxels.sum()):  # the one pair that looks like a vacant slot
         a, b = (np.append(codes, np.uint32(2**32 - 1)) for codes in (a, b))
         voxels = np.append(voxels, np.uint64(rest))

@@ -18,8 +18,8 @@ _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 
 def collect_pairs(
     xp: ModuleType, slots: int, initial: np.uint64, fill: Callable[[Array, int], None]
-) -> tuple[Array, Array, Array]:
-    """Calls `fill(table, slots)`, with larger tables until one suffices. Returns both labels and the values."""
+) -> tuple[Array, Array, Array, Array]:
+    """Calls `fill(table, slots)`, with larger tables until one suffices. Returns both labels, value and slot."""
     while True:
         table = xp.full(2 * slots + 2, VACANT)
         if initial != VACANT:
@@ -27,9 +27,9 @@ def collect_pairs(
         fill(table, slots)
         if table[-1] == VACANT:
             entries = table[:-2].reshape(slots, 2)
-            entries = entries.take(xp.flatnonzero(entries[:, 0] != VACANT), axis=0)
+            entries = entries.take(used := xp.flatnonzero(entries[:, 0] != VACANT), axis=0)
             halves = entries.view(np.uint32)
-            return xp.ascontiguousarray(halves[:, 1]), xp.ascontiguousarray(halves[:, 0]), entries[:, 1].copy()
+            return xp.ascontiguousarray(halves[:, 1]), xp.ascontiguousarray(halves[:, 0]), entries[:, 1].copy(), used
         slots *= 3
 
 

@@ -9,7 +9,7 @@ links   Edges whose lower voxel lies in another part: node, voxel, key, order.
 ports   Where other parts' links arrive: voxel, node.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -53,6 +53,8 @@ class RegionGraph:
 
     def with_links_joined(self, arrived: np.ndarray) -> "RegionGraph":
         """Turns the links that have `arrived` into edges. One that finds no port is implied by other edges."""
+        if not arrived.any():
+            return self
         links, ports = self.links[arrived], self.ports[np.argsort(self.ports.voxel, kind="stable")]
         port = np.searchsorted(ports.voxel, links.voxel)
         found = np.append(ports.voxel, -1)[port] == links.voxel
@@ -66,11 +68,17 @@ class RegionGraph:
         found[self.links.node] = found[self.ports.node] = True
         return found
 
-    def contracted(self, waiting: np.ndarray, depth: int) -> tuple["RegionGraph", np.ndarray]:
-        """The graph after every spill that is certain, and the new index of each node."""
-        state = np.where(self.nodes.seed, SEED, np.where(waiting, WAITING, FREE))
-        nodes, edges, new_index = contract(self.nodes, self.edges, state, depth)
-        return replace(replace(self, edges=NO_EDGES).renumbered(new_index, nodes), edges=edges), new_index
+
+# From a graph, and which of its nodes have edges elsewhere: what is left of it, and the new index of each node.
+Rule = Callable[[RegionGraph, np.ndarray], tuple[RegionGraph, np.ndarray]]
+
+
+def spilled(depth: int, graph: RegionGraph, waiting: np.ndarray) -> tuple[RegionGraph, np.ndarray]:
+    """The rule of floods and components."""
+    state = np.where(graph.nodes.seed, SEED, np.where(waiting, WAITING, FREE))
+    nodes, edges, new_index = contract(graph.nodes, graph.edges, state, depth)
+    graph = replace(graph, edges=NO_EDGES).renumbered(new_index, nodes)
+    return replace(graph, edges=spanning_edges(nodes, edges)), new_index
 
 
 def contract(nodes: Table, edges: Table, state: Array, depth: int) -> tuple[Table, Table, Array]:

@@ -13,7 +13,7 @@ import numpy as np
 from bigseg.kernels.arrays import Array, namespace
 from bigseg.kernels.jit import Helper, Kernel, lane, lanes, row_buffer, team, teams, wide
 
-_SEGMENT = 1024  # voxels whose sums stay in the nearest cache
+SEGMENT = 1024  # voxels whose sums stay in the nearest cache
 
 
 def gaussian_weights(sigma: float, truncate: float = 4.0) -> np.ndarray:
@@ -36,7 +36,7 @@ def smooth_floats(image: Array, weights: Sequence[np.ndarray]) -> Array:
     image = namespace(image).ascontiguousarray(image, np.result_type(image.dtype, np.float32))
     for axis, side in enumerate(weights):
         if len(side) > 1:
-            result, layout = _prepare(image, axis, side, image.dtype)
+            result, layout = prepare_pass(image, axis, side, image.dtype)
             _smooth_floats(image, result, namespace(image).asarray(side, image.dtype), *layout)
             image = result
     return image[:, :, :width]
@@ -55,13 +55,13 @@ def rounded_to(dtype: np.dtype, values: Array) -> Array:
 
 def smooth_integers(image: Array, axis: int, weights: np.ndarray, shift: int, sum_type: Any) -> Array:
     """The weighted sums along `axis`, divided by 2**shift and rounded. The CPU and the GPU agree bit for bit."""
-    result, layout = _prepare(image, axis, weights, np.uint32)
-    sums = row_buffer(image, _SEGMENT, sum_type)
+    result, layout = prepare_pass(image, axis, weights, np.uint32)
+    sums = row_buffer(image, SEGMENT, sum_type)
     _smooth_integers(image, result, sums, namespace(image).asarray(weights), shift, *layout)
     return result
 
 
-def _prepare(image: Array, axis: int, weights: np.ndarray, dtype: Any) -> tuple[Array, tuple[int, ...]]:
+def prepare_pass(image: Array, axis: int, weights: np.ndarray, dtype: Any) -> tuple[Array, tuple[int, ...]]:
     """The result, and: the radius, the step between taps, how many stretches, their stride and their length."""
     radius, step = len(weights) - 1, prod(image.shape[axis + 1 :])
     shape = [size - 2 * radius * (each == axis < 2) for each, size in enumerate(image.shape)]
@@ -95,10 +95,10 @@ def _sum_taps(image: Array, at: int, sums: Array, to: int, weights: Array, radiu
 def _smooth_floats(
     image: Array, result: Array, weights: Array, radius: int, step: int, stretches: int, stride: int, length: int
 ) -> None:
-    per_stretch = (length + _SEGMENT - 1) // _SEGMENT
+    per_stretch = (length + SEGMENT - 1) // SEGMENT
     for segment in range(team(), stretches * per_stretch, teams()):
-        stretch, start = segment // per_stretch, segment % per_stretch * _SEGMENT
-        at, count = stretch * stride + start + radius * step, min(length - start, _SEGMENT)
+        stretch, start = segment // per_stretch, segment % per_stretch * SEGMENT
+        at, count = stretch * stride + start + radius * step, min(length - start, SEGMENT)
         _sum_taps(image, at, result, stretch * length + start, weights, radius, step, count)
 
 
@@ -107,11 +107,11 @@ def _smooth_integers(
     image: Array, result: Array, sums: Array, weights: Array, shift: int,
     radius: int, step: int, stretches: int, stride: int, length: int,
 ) -> None:  # fmt: skip
-    own, per_stretch = team() * _SEGMENT, (length + _SEGMENT - 1) // _SEGMENT
+    own, per_stretch = team() * SEGMENT, (length + SEGMENT - 1) // SEGMENT
     half, bits = np.uint64((1 << shift) >> 1), np.uint64(shift & 31)
     for segment in range(team(), stretches * per_stretch, teams()):
-        stretch, start = segment // per_stretch, segment % per_stretch * _SEGMENT
-        at, count = stretch * stride + start + radius * step, min(length - start, _SEGMENT)
+        stretch, start = segment // per_stretch, segment % per_stretch * SEGMENT
+        at, count = stretch * stride + start + radius * step, min(length - start, SEGMENT)
         _sum_taps(image, at, sums, own, weights, radius, step, count)
         for x in range(lane(), count, lanes()):
             result[stretch * length + start + x] = np.uint32((np.uint64(sums[own + x]) + half) >> bits)

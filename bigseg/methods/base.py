@@ -1,15 +1,15 @@
 from abc import abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from math import prod
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from bigseg.errors import BigsegError
 from bigseg.geometry import Spacing, Triple
 from bigseg.io.image import KnownSizes
 from bigseg.io.volume import Volume
 from bigseg.kernels.arrays import Array
-from bigseg.ops.blockwise import Filtered
+from bigseg.ops.blockwise import Filtered, filter_cost
 from bigseg.ops.numbering import Labels
 from bigseg.options import Options
 from bigseg.runtime.devices import Device
@@ -26,6 +26,9 @@ class Stack:
     image: Volume
     voxel_size: KnownSizes
     mask: Volume | None = None
+    findings: dict[str, Any] = field(
+        default_factory=dict, compare=False
+    )  # what a method chose or found, for the record
 
     @property
     def spacing(self) -> Spacing:
@@ -50,6 +53,11 @@ class Stack:
             )
         return z, y, x
 
+    @property
+    def finest(self) -> float:
+        """The shortest side of a voxel, along the axes that have more than one."""
+        return min((size for size, n in zip(self.spacing, self.image.shape, strict=True) if n > 1), default=1.0)
+
     def voxels_in(self, volume: float) -> float:
         return volume and volume / prod(self.spacing)
 
@@ -66,6 +74,10 @@ class Method(Options):
     def cost(self, tiling: Tiling, stack: Stack) -> list[Step]:
         """The steps of `segment`."""
 
+    def parameters(self) -> dict[str, Any]:
+        """All that the labels depend on, besides the inputs."""
+        return self.model_dump()
+
 
 class Filter(Options):
     """An operation from an image to one of the same shape and type."""
@@ -80,11 +92,8 @@ class Filter(Options):
         """Filters a block that has its halo, and returns it without."""
 
     def volume(self, stack: Stack, block: Triple, device: Device) -> Volume:
-        return Filtered(stack.image, partial(self.apply, stack=stack), self.halo(stack), block, device)
+        return Filtered([stack.image], partial(self.apply, stack=stack), self.halo(stack), block, device)
 
     def cost(self, tiling: Tiling, stack: Stack) -> Step:
-        halo, size = self.halo(stack), stack.image.dtype.itemsize
-        block = tiling.padded_block(halo)
-        return Step(
-            (), 0, (2 * size + 6 * max(size, 4)) * block, 2 * size * tiling.padded_tile(halo), largest_array=block
-        )
+        size = stack.image.dtype.itemsize
+        return filter_cost(tiling, self.halo(stack), 2 * size + 6 * max(size, 4), size)

@@ -1,10 +1,31 @@
 """A class that is listed here becomes a subcommand, with its fields as options."""
 
+from collections.abc import Sequence
+from typing import Any, TypeVar
+
+from bigseg.errors import BigsegError
 from bigseg.methods.base import Filter, Method
+from bigseg.methods.boundaries import Boundaries
+from bigseg.methods.cellpose import Cellpose
 from bigseg.methods.derivatives_sum import DerivativesSum
 from bigseg.methods.filters import Deconvolution, Diffusion, Gaussian, Median
+from bigseg.methods.learned import Learned
 from bigseg.methods.mars import Mars
+from bigseg.methods.mask_rcnn import MaskRcnn
+from bigseg.methods.plantseg import PlantSeg
 from bigseg.methods.threshold import Threshold
+from bigseg.methods.unet_watershed import UNetWatershed
 
-METHODS: list[type[Method]] = [Mars, DerivativesSum, Threshold]
+M = TypeVar("M", bound=Method)
+
+LEARNED: list[type[Learned]] = [PlantSeg, UNetWatershed, Cellpose, MaskRcnn]
+METHODS: list[type[Method]] = [Mars, DerivativesSum, Threshold, Boundaries, *LEARNED]
 FILTERS: list[type[Filter]] = [Gaussian, Median, Diffusion, Deconvolution]
+
+
+def method_named(method: Any, kinds: Sequence[type[M]]) -> type[M]:
+    """`method` is a name, or the class itself."""
+    for kind in kinds:
+        if method in (kind, kind.name):
+            return kind
+    raise BigsegError(f"Choose one of the methods {', '.join(kind.name for kind in kinds)}, not {method!r}.")

@@ -5,7 +5,7 @@ from bigseg.log import log
 from bigseg.methods.base import Method, Stack
 from bigseg.ops.components import components, components_cost
 from bigseg.ops.numbering import Labels, at_least, number, numbering_cost
-from bigseg.ops.statistics import otsu, otsu_cost
+from bigseg.ops.statistics import histogram_cost, otsu
 from bigseg.options import NonNegative, one_of
 from bigseg.runtime.plan import Step, Tiling
 from bigseg.runtime.run import Run
@@ -32,5 +32,5 @@ class Threshold(Method):
         return number(run, objects, partial(at_least, stack.voxels_in(self.min_size)))
 
     def cost(self, tiling: Tiling, stack: Stack) -> list[Step]:
-        choosing = otsu_cost(tiling, stack.image.dtype) if self.level is None else []
+        choosing = histogram_cost(tiling, stack.image.dtype) if self.level is None else []
         return choosing + components_cost(tiling, stack.image.dtype) + numbering_cost(tiling)

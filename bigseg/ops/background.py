@@ -43,9 +43,10 @@ class Background:
         return ~((border > 0) & (is_vast | is_deep | (border >= self.surrounding_border)))
 
 
-def find_background(run: Run, regions: Objects) -> Background:
+def find_background(run: Run, regions: Objects, is_dark: bool = True) -> Background:
+    """In a map of boundaries the medium is no darker than the cells, and only its shape can tell."""
     samples = run.map("background", partial(_sample_tile, regions), regions.tiles)
-    return judge(run.fold("background sum", samples, _sample), sum(side > 1 for side in regions.tiles.shape))
+    return judge(run.fold("background sum", samples, _sample), sum(side > 1 for side in regions.tiles.shape), is_dark)
 
 
 def background_cost(tiling: Tiling) -> list[Step]:
@@ -53,7 +54,7 @@ def background_cost(tiling: Tiling) -> list[Step]:
     return [Step(("background",), tiles, scratch=40 * _SAMPLE * tiles), fold_step("background sum", tiles)]
 
 
-def judge(sample: Table, dimensions: int) -> Background:
+def judge(sample: Table, dimensions: int, is_dark: bool = True) -> Background:
     if len(sample) < 2:
         return Background(surrounding_border=0)
     voxels, border, mean, floor = _measures(sample)
@@ -71,6 +72,8 @@ def judge(sample: Table, dimensions: int) -> Background:
     vast = Background(_TIMES_LARGER * large, _TIMES_LARGER * section, darkest + _DARKER * contrast)
     if (enclosed := border == 0).any():
         vast = replace(vast, surrounding_border=_SURROUNDING * border.sum())
+    if not is_dark:
+        return replace(vast, brightest_vast=np.inf)
 
     is_spared = vast.spares(sample)
     cells &= is_spared

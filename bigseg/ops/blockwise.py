@@ -6,9 +6,10 @@ from functools import partial
 from typing import TypeVar
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from bigseg.errors import BadVoxels
-from bigseg.geometry import Box, Grid, Triple, plus
+from bigseg.geometry import Box, Grid, Triple, ceil_div, plus
 from bigseg.io.volume import Excerpt, Volume
 from bigseg.kernels.arrays import Array, to_host
 from bigseg.runtime.devices import Device, upload
@@ -17,6 +18,7 @@ from bigseg.runtime.run import Run, fold_step
 
 T = TypeVar("T")
 _SMALLEST_RETRY = 2**12
+_THIN_HALOS = 8
 
 
 def halving_if_out_of_memory(compute: Callable[[Box], T], join: Callable[[list[T], Box], T], box: Box) -> T:
@@ -85,7 +87,9 @@ class Computed(Volume):
         def fetch(part: Box) -> np.ndarray:
             return to_host(make(part))
 
-        parts = [part.shifted(box.start) for part in Grid(box.shape, self.block)]
+        # A block that is read with a thin halo stays one part: slivers would each need a whole halo of their own.
+        counts = ceil_div(np.maximum(np.subtract(box.shape, _THIN_HALOS), 1), self.block)
+        parts = [part.shifted(box.start) for part in Grid(box.shape, ceil_div(box.shape, counts))]
         pieces = (halving_if_out_of_memory(fetch, self._join_octants, part) for part in parts)
         return np.ascontiguousarray(next(pieces)) if len(parts) == 1 else self._assemble(pieces, parts, box)
 
@@ -111,20 +115,38 @@ class Drawn(Computed):
 
 
 class Filtered(Computed):
-    """`kernel` takes a block with its halo, mirrored at the volume's border, and returns the block."""
+    """`kernel` takes a block of each source with its halo, mirrored at the volume's border, and returns the block.
+
+    It must turn zeros into zeros.
+    """
 
     def __init__(
-        self, source: Volume, kernel: Callable[[Array], Array], halo: Triple, block: Triple, device: Device
+        self,
+        sources: Sequence[Volume],
+        kernel: Callable[..., Array],
+        halo: Triple,
+        block: Triple,
+        device: Device,
+        dtype: DTypeLike | None = None,
     ) -> None:
-        super().__init__(source.shape, source.dtype, block)
-        self.source, self.kernel, self.halo, self.device = source, kernel, halo, device
+        super().__init__(sources[0].shape, np.dtype(dtype or sources[0].dtype), block)
+        self.sources, self.kernel, self.halo, self.device = sources, kernel, halo, device
 
     def block_maker(self, box: Box) -> Callable[[Box], Array]:
-        near = Excerpt(self.source, box.grown(self.halo))
-        return lambda part: self.kernel(upload(near.read_padded(part.grown(self.halo)), self.device))
+        near = [Excerpt(source, box.grown(self.halo)) for source in self.sources]
+        return lambda part: self.kernel(
+            *(upload(each.read_padded(part.grown(self.halo)), self.device) for each in near)
+        )
 
     def is_zero(self, box: Box) -> bool:
-        return self.source.is_zero(self.clip(box.grown(self.halo)))
+        return all(source.is_zero(self.clip(box.grown(self.halo))) for source in self.sources)
+
+
+def filter_cost(tiling: Tiling, halo: Triple, block_bytes: float, stored_bytes: float) -> Step:
+    """The memory that reading a tile of `Filtered` takes. Bytes are per voxel."""
+    halo = plus(halo, (_THIN_HALOS // 2,) * 3)
+    block = tiling.padded_block(halo)
+    return Step((), 0, block_bytes * block, 2 * stored_bytes * tiling.padded_tile(halo), largest_array=block)
 
 
 class Finite(Volume):

@@ -14,7 +14,7 @@ from bigseg.kernels.spill import BOTTOMLESS
 from bigseg.ops.numbering import Choice
 from bigseg.ops.stitch import BlockLabeller, Objects, stitch, stitch_cost
 from bigseg.runtime.devices import Device, upload
-from bigseg.runtime.plan import Step, Tiling
+from bigseg.runtime.plan import FREE, Step, Tiling
 from bigseg.runtime.run import Run
 
 
@@ -32,8 +32,10 @@ def flood_from(
     return stitch(run, name, _Flooder(image, mask, keys, BOTTOMLESS, 6, run.device, (seeds, chosen)))
 
 
-def flood_cost(name: str, tiling: Tiling, dtype: np.dtype, keys_halo: Triple) -> list[Step]:
-    return stitch_cost(name, tiling, plus(keys_halo, ONE), 100, 2 * dtype.itemsize + 2)
+def flood_cost(name: str, tiling: Tiling, dtype: np.dtype, keys_halo: Triple, source: Step = FREE) -> list[Step]:
+    """`source` is the memory that computing the image takes."""
+    first, *rest = stitch_cost(name, tiling, plus(keys_halo, ONE), 100, 2 * dtype.itemsize + 2)
+    return [first.reading(source), *rest]
 
 
 @dataclass

@@ -156,7 +156,7 @@ def _histograms(scale: float, device: Device, box: Box, image: Volume, mask: Vol
 
 def _background_ceiling(run: Run, image: Volume, mask: Volume | None, recipe: Recipe, scale: float) -> float:
     """In bins: above the commonest dark value by some of its deviations, and by part of the way to Otsu's threshold."""
-    blurred = Filtered(image, recipe.blurred, recipe.blur_halo, run.block, run.device)
+    blurred = Filtered([image], recipe.blurred, recipe.blur_halo, run.block, run.device)
     count, volumes = partial(_histograms, scale, run.device), [blurred, *([mask] if mask else [])]
     counts = summarise_blocks(run, "noise", volumes, (0, 0, 0), count, partial(merge_slices, np.add)).values.sum(axis=0)
     dark = counts[: int(_otsu(counts)) + 1]

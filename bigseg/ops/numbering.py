@@ -11,11 +11,10 @@ from zlib import crc32
 
 import numpy as np
 
-from bigseg.geometry import Box, Grid, triple
+from bigseg.geometry import Box, Grid
 from bigseg.io.folder import Folder
 from bigseg.io.volume import Volume
 from bigseg.kernels.flood import VOXELS
-from bigseg.kernels.runs import paint
 from bigseg.kernels.table import Table
 from bigseg.ops.stitch import Objects
 from bigseg.runtime.plan import Step, Tiling
@@ -51,33 +50,22 @@ def painting_cost(tiling: Tiling) -> Step:
 
 
 class Labels(Volume):
-    """The finished labels, painted from the tiles' runs as they are read."""
+    """The finished labels, painted from the tiles' runs as they are read. `numbers` maps anchors to labels."""
 
-    def __init__(self, objects: Objects, numbers: "_Numbers", count: int) -> None:
+    def __init__(self, objects: Objects, numbers: Callable[[np.ndarray], np.ndarray], count: int) -> None:
         self.objects, self.numbers, self.count, self.shape = objects, numbers, count, objects.tiles.shape
         self.dtype = np.dtype(np.uint32 if count < 2**32 else np.uint64)
 
     def read(self, box: Box) -> np.ndarray:
         labels = np.zeros(box.shape, self.dtype)
         for tile in self.objects.tiles.overlapping(box):
-            resolved, fragments = self.objects.resolved[tile], self.objects.fragments[tile]
-            # The last entry serves the voxels of no node.
-            label_of_node = np.append(self.numbers.of(resolved["anchors"]).take(resolved["object"]), 0).astype(
-                self.dtype
-            )
-            blocks, runs = fragments["blocks"], fragments["runs"]
-            for start, stop, count, end in zip(
-                blocks.start, blocks.stop, blocks.runs, blocks.runs.cumsum(), strict=True
-            ):
-                block, own = Box(triple(start), triple(stop)), runs[end - count : end]
-                if (block & box).size:
-                    paint(own.length, label_of_node.take(own.node), block, labels, box)
+            self.objects.paint(tile, self.numbers, labels, box)
         return labels
 
     def is_zero(self, box: Box) -> bool:
         """Only where at most one object, such as the background, lies: elsewhere looking costs as much as reading."""
         anchors = (self.objects.resolved[tile]["anchors"] for tile in self.objects.tiles.overlapping(box))
-        return all(len(each) < 2 and not self.numbers.of(each).any() for each in anchors)
+        return all(len(each) < 2 and not self.numbers(each).any() for each in anchors)
 
 
 @dataclass(frozen=True)
@@ -116,7 +104,7 @@ class _Numbers:
     slabs: Records
     before_slab: np.ndarray
 
-    def of(self, anchors: np.ndarray) -> np.ndarray:
+    def __call__(self, anchors: np.ndarray) -> np.ndarray:
         """0 for objects that were not kept."""
         numbers, band_of = np.zeros(len(anchors), np.int64), self.bands.cell_of_voxel(anchors)
         plane_size = self.bands.shape[1] * self.bands.shape[2]

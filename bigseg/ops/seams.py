@@ -16,7 +16,8 @@ import numpy as np
 
 from bigseg.geometry import Box, Grid, coordinates, triple
 from bigseg.kernels.arrays import dense_ranks
-from bigseg.kernels.regions import NO_LINKS, NO_PORTS, RANK_BITS, RegionGraph, merge_nodes, spanning_edges
+from bigseg.kernels.flood import VOXELS
+from bigseg.kernels.regions import NO_LINKS, NO_PORTS, RANK_BITS, RegionGraph, Rule, merge_nodes
 from bigseg.kernels.table import Table
 from bigseg.runtime.records import Records, Sections
 from bigseg.runtime.run import Run
@@ -88,14 +89,26 @@ class Seams:
     records: list[Records]
 
     @staticmethod
-    def settle(run: Run, grids: list[Grid], tiles: Records, depth: int) -> "Seams":
+    def settle(run: Run, grids: list[Grid], tiles: Records, rule: Rule) -> "Seams":
         records = [tiles]
         for number in range(1, len(grids)):
-            task = partial(_settle_group, grids[number - 1 : number + 2], records[-1], depth)
+            task = partial(_settle_group, grids[number - 1 : number + 2], records[-1], rule)
             records.append(run.map(f"seams {number}", task, grids[number]))
         return Seams(grids, records)
 
-    def objects_of(self, tile: int) -> tuple[Table, np.ndarray]:
+    def resolve(self, tile: int) -> Sections:
+        """The tile's record of `Objects.resolved`."""
+        objects, rows = self._objects_of(tile)
+        anchors, first, same = np.unique(objects.anchor, return_index=True, return_inverse=True)
+        tiles = self.grids[0]
+        return {
+            "anchors": anchors,
+            "object": same.astype(np.int32).take(rows),
+            "sizes": objects.sums[first, VOXELS],
+            "owns": objects[first[tiles[tile].holds(coordinates(anchors, tiles.shape))]],
+        }
+
+    def _objects_of(self, tile: int) -> tuple[Table, np.ndarray]:
         """Follows a tile's nodes through the rounds. Returns the objects they end in, and each node's row there."""
         fate = self.records[0][tile]["fate"]
         source, group, row = np.full(len(fate), -1), np.full(len(fate), tile), fate.row
@@ -118,7 +131,7 @@ class Seams:
         return Table.concat(found), result
 
 
-def _settle_group(grids: list[Grid], previous: Records, depth: int, index: int) -> Sections:
+def _settle_group(grids: list[Grid], previous: Records, rule: Rule, index: int) -> Sections:
     sources, groups, following = [*grids, None][:3]
     assert sources and groups
     box = groups[index]
@@ -134,9 +147,7 @@ def _settle_group(grids: list[Grid], previous: Records, depth: int, index: int) 
     graph = graph.renumbered(same, merge_nodes(graph.nodes, same, leaders).having(credit=credit))
     graph = replace(graph.with_links_joined(np.ones(len(graph.links), bool)), links=NO_LINKS, ports=NO_PORTS)
 
-    waiting = credit < FULL_CREDIT
-    graph, new_index = graph.contracted(waiting, depth)
-    graph = replace(graph, edges=spanning_edges(graph.nodes, graph.edges))
+    graph, new_index = rule(graph, credit < FULL_CREDIT)
     sections, fate = hand_on(graph, box, following)
     for sender, rows in zip(senders, np.split(new_index.take(same), np.cumsum(counts)[:-1]), strict=True):
         sections[f"fate/{sender}"] = fate[rows]

@@ -1,5 +1,6 @@
 """Statistics of the whole volume, or of its voxels inside a mask. No block is ever normalised on its own."""
 
+from dataclasses import dataclass
 from functools import partial
 from math import frexp, inf, ldexp, nextafter
 
@@ -27,28 +28,54 @@ def levels_of(run: Run, image: Volume) -> Levels:
     return Levels.of_type(image.dtype) or Levels.of_range(*extrema(run, image))
 
 
-def otsu(run: Run, image: Volume, mask: Volume | None) -> float:
-    """Foreground lies above this value. A constant volume has none."""
-    from skimage.filters import threshold_otsu
+@dataclass(frozen=True)
+class Histogram:
+    """Exact for unsigned 8 and 16 bits. Only bins that hold a voxel are listed."""
 
+    values: np.ndarray  # where each bin starts
+    counts: np.ndarray
+    width: float
+
+    def quantile(self, share: float) -> float:
+        return float(np.quantile(self.values, share, weights=self.counts, method="inverted_cdf"))
+
+    def mean_and_deviation(self) -> tuple[float, float]:
+        mean = np.average(self.values, weights=self.counts)
+        return float(mean), float(np.sqrt(np.average((self.values - mean) ** 2, weights=self.counts)))
+
+
+def histogram_of(run: Run, image: Volume, mask: Volume | None) -> Histogram:
     lowest, scale, bins = 0.0, 1.0, 2 ** min(8 * image.dtype.itemsize, _BIN_BITS)
     if Levels.of_type(image.dtype) is None:
         lowest, highest = extrema(run, image, mask)
         scale, bins = ldexp(1, _BIN_BITS - frexp(highest - lowest)[1]), 2**_BIN_BITS
     count = partial(_histogram, image, mask, lowest, scale, bins, run.device)
     counts = run.reduce("histogram", count, run.tiling(image.shape).tiles, partial(np.sum, axis=0))
-    used = np.flatnonzero(counts)
-    if len(used) < 2:
+    counts[0] += not counts.any()  # A mask may leave nothing.
+    return Histogram(lowest + np.flatnonzero(counts) / scale, counts[counts > 0], 1 / scale)
+
+
+def otsu(run: Run, image: Volume, mask: Volume | None) -> float:
+    """Foreground lies above this value. A constant volume has none."""
+    from skimage.filters import threshold_otsu
+
+    found = histogram_of(run, image, mask)
+    if len(found.counts) < 2:
         return inf
-    last_dark = threshold_otsu(hist=(counts[used], used))
-    return nextafter(lowest + (last_dark + 1) / scale, -inf)
+    bins = np.rint((found.values - found.values[0]) / found.width).astype(int)
+    last_dark = np.searchsorted(bins, threshold_otsu(hist=(found.counts, bins)))
+    return nextafter(found.values[last_dark] + found.width, -inf)
+
+
+def extrema_cost(tiling: Tiling, dtype: np.dtype) -> list[Step]:
+    return _reduction_cost("range", tiling, dtype)
 
 
 def levels_cost(tiling: Tiling, dtype: np.dtype) -> list[Step]:
-    return [] if Levels.of_type(dtype) else _reduction_cost("range", tiling, dtype)
+    return [] if Levels.of_type(dtype) else extrema_cost(tiling, dtype)
 
 
-def otsu_cost(tiling: Tiling, dtype: np.dtype) -> list[Step]:
+def histogram_cost(tiling: Tiling, dtype: np.dtype) -> list[Step]:
     return levels_cost(tiling, dtype) + _reduction_cost("histogram", tiling, dtype)
 
 

@@ -1,15 +1,18 @@
 """From a kernel that labels one block to the objects of the whole volume."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from math import prod
 
 import numpy as np
 
-from bigseg.geometry import Box, Grid, Triple, coordinates
-from bigseg.kernels.flood import MARKED, VOXELS
+from bigseg.geometry import Box, Grid, Triple, coordinates, triple
+from bigseg.kernels.flood import MARKED
 from bigseg.kernels.fragments import Fragments
+from bigseg.kernels.regions import spilled
+from bigseg.kernels.runs import paint
 from bigseg.kernels.table import Table
 from bigseg.ops.blockwise import halving_if_out_of_memory
 from bigseg.ops.seams import FULL_CREDIT, Seams, hand_on, round_grids
@@ -57,13 +60,24 @@ class Objects:
         found = Table.concat([self.owned_by(tile) for tile in self.tiles.overlapping(box)])
         return found[box.holds(coordinates(found.anchor, self.tiles.shape))]
 
+    def paint(self, tile: int, values_of: Callable[[np.ndarray], np.ndarray], canvas: np.ndarray, box: Box) -> None:
+        """Paints the tile's objects, each with the value of its anchor, on `canvas`: zeros that stand for `box`."""
+        resolved, fragments = self.resolved[tile], self.fragments[tile]
+        # The last entry serves the voxels of no node.
+        of_node = np.append(values_of(resolved["anchors"]).take(resolved["object"]), 0).astype(canvas.dtype)
+        blocks, runs = fragments["blocks"], fragments["runs"]
+        for start, stop, count, end in zip(blocks.start, blocks.stop, blocks.runs, blocks.runs.cumsum(), strict=True):
+            block, own = Box(triple(start), triple(stop)), runs[end - count : end]
+            if (block & box).size:
+                paint(own.length, of_node.take(own.node), block, canvas, box)
 
-def stitch(run: Run, name: str, labeller: BlockLabeller) -> Objects:
-    tiling = run.tiling(labeller.shape)
+
+def stitch(run: Run, name: str, labeller: BlockLabeller, tiling: Tiling | None = None) -> Objects:
+    tiling = tiling or run.tiling(labeller.shape)
     grids = round_grids(tiling.tiles)
     task = partial(_label_tile, labeller, tiling, grids[1] if len(grids) > 1 else None)
     fragments = run.map(name, task, tiling.tiles, voxels=prod(labeller.shape))
-    seams = Seams.settle(run, grids, fragments, labeller.depth)
+    seams = Seams.settle(run, grids, fragments, partial(spilled, labeller.depth))
     return Objects(
         tiling.tiles, fragments, run.map("resolve", partial(_resolve, seams, labeller.needs_marker), tiling.tiles)
     )
@@ -108,14 +122,5 @@ def _label_box(labeller: BlockLabeller, block: Triple, box: Box) -> Fragments:
 
 
 def _resolve(seams: Seams, needs_marker: bool, index: int) -> Sections:
-    objects, rows = seams.objects_of(index)
-    anchors, first, same = np.unique(objects.anchor, return_index=True, return_inverse=True)
-    tiles = seams.grids[0]
-    owned = objects[first[tiles[index].holds(coordinates(anchors, tiles.shape))]]
-    owned = owned[owned.floor == MARKED] if needs_marker else owned
-    return {
-        "anchors": anchors,
-        "object": same.astype(np.int32).take(rows),
-        "sizes": objects.sums[first, VOXELS],
-        "owns": owned,
-    }
+    sections = seams.resolve(index)
+    return sections | ({"owns": sections["owns"][sections["owns"].floor == MARKED]} if needs_marker else {})

@@ -147,3 +147,19 @@ def _trend(axes: Any, x: "pandas.Series", y: "pandas.Series") -> None:
     low, median, high = np.transpose([np.percentile(y.to_numpy()[rows], (25, 50, 75)) for rows in bins])
     axes.fill_between(middles, low, high, color=_INK, alpha=0.18, linewidth=0)
     axes.plot(middles, median, "o-", color=_INK, markersize=3)
+
+
+def loss_plot(losses: "pandas.DataFrame") -> str:
+    """A file of its own."""
+    with (plots := Plots()).new("Losses", "step", "loss") as axes:
+        for name, colour in zip(("training", "validation"), _SERIES, strict=False):
+            axes.plot(losses.step, losses[name], marker=".", color=colour, label=name)
+        axes.set_yscale("log")
+        axes.yaxis.set(major_formatter="{x:g}", minor_formatter="{x:g}")
+        axes.legend()
+    return _standalone(plots["Losses"])
+
+
+def _standalone(svg: str) -> str:
+    """With the mark by which bigseg knows its own files."""
+    return "<!-- bigseg -->\n" + svg[svg.index("<svg") :]

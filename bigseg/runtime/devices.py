@@ -82,11 +82,16 @@ def gpu_of_worker(name: object, gpus: int) -> int:
     return int(str(name).rpartition("-")[2]) % gpus if str(name).startswith(WORKER_PREFIX) else 0
 
 
-def _own_gpu() -> int:
-    from cupy.cuda import runtime
+def own_gpu(gpus: int) -> int:
     from distributed import get_worker
 
     try:
-        return gpu_of_worker(get_worker().name, runtime.getDeviceCount())
+        return gpu_of_worker(get_worker().name, gpus)
     except ValueError:
         return 0
+
+
+def _own_gpu() -> int:
+    from cupy.cuda import runtime
+
+    return own_gpu(runtime.getDeviceCount())

@@ -13,18 +13,20 @@ _MANIFEST = "bigseg.json"
 FOLDER_FORMAT = 1
 # How the files that stand alone begin or, for Parquet, end.
 _SIGNATURE = re.compile(
-    rb'\A"(time|label|z_um|z_voxel|region_z)",|\A<!doctype html>\s*<!-- bigseg |\APAR1.*bigseg', re.DOTALL
+    rb'\A"(time|label|z_um|z_voxel|region_z)",|\A<!doctype html>\s*<!-- bigseg |\APAR1.*bigseg'
+    rb"|\APK.{0,200}bigseg_model|\A<!-- bigseg -->",
+    re.DOTALL,
 )
 
 
 class ResultFile:
     def __init__(self, path: str | os.PathLike[str], suffixes: tuple[str, ...], overwrite: bool) -> None:
         self.name, self.place = os.fspath(path), Folder.at(path)
-        if not self.name.lower().endswith(suffixes):
+        if suffixes and not self.name.lower().endswith(suffixes):
             raise BigsegError(f"The output {self.name} must end in {' or '.join(suffixes)}.")
         if self.place.exists():
             size = self.place.parent.size_of(self.place.name)
-            ends = slice(0, min(size, 64)), slice(max(0, size - 2**16), size)
+            ends = slice(0, min(size, 256)), slice(max(0, size - 2**16), size)
             if not _SIGNATURE.search(b"".join(self.place.parent.read(self.place.name, part) or b"" for part in ends)):
                 raise BigsegError(f"{self.name} exists and bigseg did not write it. Choose another name, or remove it.")
             if not overwrite:

@@ -29,6 +29,19 @@ class Step:
     scratch: float = 0
     output_files: int = 0
     largest_array: int = 0  # in voxels
+    resident: float = 0  # what a worker holds once for all its threads, such as a network
+
+    def reading(self, source: "Step") -> "Step":
+        """The same, for tasks that first compute their input."""
+        return replace(
+            self,
+            memory=max(self.memory, source.memory),
+            host_memory=self.host_memory + source.host_memory,
+            largest_array=max(self.largest_array, source.largest_array),
+        )
+
+
+FREE = Step((), 0)
 
 
 @dataclass(frozen=True)
@@ -142,7 +155,7 @@ def _add_up(tiling: Tiling, frames: int, steps: list[Step], resources: Resources
         device=resources.device,
         workers=resources.workers,
         threads_per_worker=resources.threads_per_worker,
-        worker_memory_bytes=int(WORKER_OVERHEAD + busy * host),
+        worker_memory_bytes=int(WORKER_OVERHEAD + max(step.resident for step in steps) + busy * host),
         gpu_memory_bytes=int(busy * max(step.memory for step in steps)) if on_gpu else 0,
         scratch_bytes=int(frames * sum(step.scratch for step in steps)) + 4096 * small_files,
         files=small_files + frames * sum(step.output_files for step in steps),

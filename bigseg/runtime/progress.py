@@ -13,8 +13,8 @@ _SECONDS_BETWEEN_LINES = 30
 
 
 class Progress:
-    def __init__(self, stage: str, tasks: int, voxels: int) -> None:
-        self.stage, self.tasks, self.voxels = stage, tasks, voxels
+    def __init__(self, stage: str, tasks: int, voxels: int, unit: str = "tasks") -> None:
+        self.stage, self.tasks, self.voxels, self.unit = stage, tasks, voxels, unit
         self.computed = self.reused = 0
         self.started = self.last_line = time.monotonic()
         self.bar = None
@@ -47,7 +47,9 @@ class Progress:
 
     def _status(self) -> str:
         seconds, left = time.monotonic() - self.started, self.tasks - self.computed - self.reused
-        parts = [f"{self.tasks - left}/{self.tasks} tasks" + (f" ({self.reused} done before)" if self.reused else "")]
+        parts = [
+            f"{self.tasks - left}/{self.tasks} {self.unit}" + (f" ({self.reused} done before)" if self.reused else "")
+        ]
         if self.computed and self.voxels:
             parts.append(f"{self.voxels * self.computed / self.tasks / seconds / 1e6:,.1f} Mvoxel/s")
         if not left:

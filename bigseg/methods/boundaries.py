@@ -1,0 +1,136 @@
+"""From a map of boundaries to cells, as PlantSeg does: watershed fragments, then a partition of their graph."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Annotated, Literal
+
+import numpy as np
+from pydantic import Field
+
+from bigseg.errors import BadVoxels
+from bigseg.geometry import Box, Triple, plus, triple
+from bigseg.io.volume import Volume
+from bigseg.kernels.arrays import Array, trimmed
+from bigseg.kernels.distance import Distances
+from bigseg.kernels.keys import SIXTEEN_BITS, Smoothing
+from bigseg.kernels.morphology import box_maximum
+from bigseg.methods.base import Method, Stack
+from bigseg.ops.background import background_cost, find_background
+from bigseg.ops.blockwise import Filtered, filter_cost
+from bigseg.ops.markers import flood_relief, relief_cost, sunk
+from bigseg.ops.merging import absorb_small, agglomerate, contacts_cost, merging_cost, with_contacts
+from bigseg.ops.numbering import Labels, at_least, number, numbering_cost
+from bigseg.options import NonNegative
+from bigseg.runtime.plan import Step, Tiling
+from bigseg.runtime.run import Run
+
+Share = Annotated[float, Field(gt=0, lt=1)]
+_CERTAIN = 2**16 - 1
+_DISTANCE_CAP = 12  # of the finest voxels; gaps in a wall that are twice as wide go unseen
+_LEAST_FRAGMENT, _LEAST_CELL = 20, 100  # voxels
+
+
+class Boundaries(Method):
+    """Cells from a map of boundary probabilities: floats from 0 to 1, or integers over their type's range.
+
+    The labels are the same at any block size, and on the CPU and the GPU.
+    """
+
+    name = "boundaries"
+
+    partition: Literal["gasp", "mutex", "multicut"] = "gasp"
+    """How fragments are merged. gasp needs no more memory for a larger volume; the others hold the whole graph."""
+    beta: Share = 0.6
+    """Higher splits more: fragments attract where the boundary between them is below 1 − beta."""
+    threshold: Share = 0.4
+    """Fragments grow from the points that are farthest from any probability above this."""
+    seed_sigma: NonNegative | None = None
+    """Smoothing of that distance, in µm. Default: one voxel."""
+    sigma: NonNegative | None = None
+    """Smoothing of the map that is flooded, in µm. Default: half a voxel."""
+    min_size: NonNegative | None = None
+    """Smaller cells, in µm³, are flooded by their neighbours. Default: 100 voxels."""
+    background: Literal["auto", "none"] = "auto"
+    """auto sets regions to 0 that surround the others, or are on the border and far larger; none keeps all."""
+
+    def segment(self, run: Run, stack: Stack) -> Labels:
+        chances, relief = _Probabilities(stack.image), self._relief(stack)
+        regions = flood_relief(run, Filtered([chances], relief, relief.halo, run.block, run.device), stack.mask)
+        regions = absorb_small(run, with_contacts(run, regions, chances, stack.spacing), _LEAST_FRAGMENT)
+        smallest = _LEAST_CELL if self.min_size is None else stack.voxels_in(self.min_size)
+        cells = absorb_small(run, agglomerate(run, regions, 1 - self.beta, self.partition), smallest)
+        keep = find_background(run, cells, is_dark=False).spares if self.background == "auto" else partial(at_least, 0)
+        return number(run, cells, lambda table: keep(table) & at_least(smallest, table))
+
+    def cost(self, tiling: Tiling, stack: Stack) -> list[Step]:
+        stored = stack.image.dtype.itemsize + 4
+        return [
+            *relief_cost(tiling, filter_cost(tiling, self._relief(stack).halo, 28, stored)),
+            contacts_cost(tiling, filter_cost(tiling, (0, 0, 0), 0, stored)),
+            *merging_cost("absorb", tiling),
+            *merging_cost("link", tiling, is_whole=self.partition != "gasp"),
+            *merging_cost("absorb", tiling),
+            *(background_cost(tiling) if self.background == "auto" else []),
+            *numbering_cost(tiling),
+        ]
+
+    def _relief(self, stack: Stack) -> "_Relief":
+        seeds, flood = (
+            Smoothing(SIXTEEN_BITS, stack.in_voxels(voxels * stack.finest if given is None else given))
+            for given, voxels in ((self.seed_sigma, 1), (self.sigma, 0.5))
+        )
+        return _Relief(
+            int(self.threshold * _CERTAIN), Distances(stack.in_voxels(_DISTANCE_CAP * stack.finest)), seeds, flood
+        )
+
+
+@dataclass(frozen=True)
+class _Relief:
+    """The smoothed map, with a marker at each local maximum of the distance to the boundaries."""
+
+    threshold: int
+    distances: Distances
+    of_distances: Smoothing
+    of_map: Smoothing
+
+    @property
+    def halo(self) -> Triple:
+        return triple(np.maximum(np.add(plus(self.distances.halo, self.of_distances.halo), 1), self.of_map.halo))
+
+    def __call__(self, chances: Array) -> Array:
+        def with_halo(halo: Triple) -> Array:
+            return trimmed(chances, np.subtract(self.halo, halo))
+
+        is_clear = with_halo(triple(np.add(plus(self.distances.halo, self.of_distances.halo), 1))) <= self.threshold
+        distance = self.of_distances(self.distances(is_clear))
+        is_peak = trimmed(distance, (1, 1, 1)) == box_maximum(distance, (1, 1, 1))
+        return sunk(self.of_map(with_halo(self.of_map.halo)), is_peak & (with_halo((0, 0, 0)) <= self.threshold))
+
+
+class _Probabilities(Volume):
+    """In 16 bits."""
+
+    dtype = np.dtype(np.uint16)
+
+    def __init__(self, source: Volume) -> None:
+        self.source, self.shape = source, source.shape
+
+    def read(self, box: Box) -> np.ndarray:
+        values = self.source.read(box)
+        if values.dtype in (np.uint8, np.uint16):
+            return values * np.uint16(_CERTAIN // np.iinfo(values.dtype).max)
+        certain, lowest, highest = (
+            1 if values.dtype.kind == "f" else np.iinfo(values.dtype).max,
+            values.min(),
+            values.max(),
+        )
+        # Resampling and half precision overshoot a little.
+        if lowest < -0.01 * certain or highest > 1.01 * certain:
+            raise BadVoxels(
+                f"The map holds {lowest if lowest < 0 else highest:g}, but probabilities of this type lie from 0 to "
+                f"{certain}. Rescale it or, for a membrane stain, use `segment cells`."
+            )
+        return np.rint(np.clip(values * np.float32(_CERTAIN / certain), 0, _CERTAIN)).astype(np.uint16)
+
+    def is_zero(self, box: Box) -> bool:
+        return self.source.is_zero(box)

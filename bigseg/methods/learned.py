@@ -1,0 +1,157 @@
+"""What the pipelines with a network share: the model, the scale, the normalisation and the tiles."""
+
+from abc import abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from math import prod
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+
+from bigseg.errors import BigsegError
+from bigseg.geometry import Spacing, Triple, three
+from bigseg.io.volume import Volume
+from bigseg.log import log
+from bigseg.methods.base import Method, Stack
+from bigseg.networks.card import Card, require_torch
+from bigseg.ops.numbering import Labels
+from bigseg.ops.staging import stored
+from bigseg.ops.statistics import Histogram, histogram_cost, histogram_of
+from bigseg.options import Location, Margin, Positive, VoxelSize, Window
+from bigseg.runtime.plan import Step, Tiling
+from bigseg.runtime.run import Run
+
+if TYPE_CHECKING:
+    from bigseg.networks.files import Model
+    from bigseg.networks.inference import Layout
+
+_MOST_ZOOM = 16
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """How Kar et al. trained the network."""
+
+    architectures: tuple[str, ...]  # the first is theirs
+    width: int
+    levels: int
+    targets: Callable[[np.ndarray, Spacing, float], np.ndarray]
+    patch: Triple
+    batch: int
+    optimiser: str
+    learning_rate: float
+    weight_decay: float
+    normalisation: str = "z-score"
+    is_elastic: bool = False
+    needs_context: bool = False  # whether the targets depend on the parts of cells beyond the patch
+    pixels_per_cell: int | None = None  # where the network sees all planes alike, at a fixed size of cell
+
+
+class Learned(Method):
+    recipe: ClassVar[Recipe]
+    output_type: ClassVar[type] = np.uint32
+
+    model: Location
+    """A file from `bigseg train`."""
+    diameter: Positive | None = None
+    """Of a typical cell, in µm. The image is then scaled so that the cells have the size that the model knows."""
+    model_voxel_size: VoxelSize | None = None
+    """Z,Y,X in µm, to which the image is resampled for the network. Default: what the model file says."""
+    tile: Window = (64, 128, 128)
+    """The model's voxels that are predicted at a time. Unlike the block, it may change the labels."""
+    halo: Margin = (8, 16, 16)
+    """The model's voxels that the network sees around a tile."""
+
+    @abstractmethod
+    def encode(self, channels: np.ndarray, stack: Stack) -> np.ndarray:
+        """From the network's outputs to one `output_type` per voxel. An empty region is 0."""
+
+    @abstractmethod
+    def cells(self, run: Run, stack: Stack, outputs: Volume, values: Histogram) -> Labels:
+        """The pipeline's second half. `values` are the image's."""
+
+    @abstractmethod
+    def cells_cost(self, tiling: Tiling, stack: Stack) -> list[Step]: ...
+
+    def segment(self, run: Run, stack: Stack) -> Labels:
+        values = histogram_of(run, stack.image, stack.mask)
+        return self.cells(run, stack, self.outputs(run, stack, values), values)
+
+    def outputs(self, run: Run, stack: Stack, values: Histogram) -> Volume:
+        from bigseg.networks.inference import Predicted
+
+        model, dtype = self.opened(), np.dtype(self.output_type)
+        layout, (offset, spread) = self._layout(model, stack), normalisation(model.card, values)
+        if not self._model_voxel(model.card, stack):
+            log.warning(
+                "The scale of the model or the image is unknown, so it is not resampled. --diameter would do it."
+            )
+        encode = partial(self.encode, stack=stack)
+        predicted = Predicted(stack.image, stack.mask, offset, spread, model, layout, encode, dtype, run.device)
+        return stored(run, "predict", predicted, layout.cores)
+
+    def cost(self, tiling: Tiling, stack: Stack) -> list[Step]:
+        model, size = self.opened(), np.dtype(self.output_type).itemsize
+        layout = self._layout(model, stack)
+        tasks = Tiling(tiling.shape, layout.cores.pitch)
+        host = 80 * prod(layout.span) + 3 * (size + stack.image.dtype.itemsize) * tasks.padded_tile(layout.halo)
+        network, scratch = model.bytes_per_voxel * prod(layout.patch), size * prod(tiling.shape)
+        predicting = Step(("predict",), len(tasks.tiles), network, host, scratch, len(tasks.tiles) + 1)
+        steps = [*histogram_cost(tiling, stack.image.dtype), predicting, *self.cells_cost(tiling, stack)]
+        return [replace(step, resident=model.resident_bytes) for step in steps]
+
+    def parameters(self) -> dict[str, Any]:
+        return self.model_dump() | {"model_sha256": self.opened().digest}
+
+    def opened(self) -> "Model":
+        require_torch(self.name)
+        from bigseg.networks.files import Model
+
+        return Model.open(self.model, self.name)
+
+    def zoom(self, card: Card, stack: Stack) -> Spacing:
+        """The model's voxels per voxel of the image."""
+        unscaled = (stack.finest,) * 3 if self.recipe.pixels_per_cell else stack.spacing
+        zoom = np.divide(stack.spacing, self._model_voxel(card, stack) or unscaled)
+        zoom[(np.abs(zoom - 1) < 0.02) | np.equal(stack.image.shape, 1)] = 1
+        if self.recipe.patch[0] == 1 and not self.recipe.pixels_per_cell:
+            zoom[0] = 1
+        if not 1 / _MOST_ZOOM <= zoom.min() <= zoom.max() <= _MOST_ZOOM:
+            raise BigsegError(
+                f"The image would be resampled by {' × '.join(f'{each:.3g}' for each in zoom)}; the limit "
+                f"is {_MOST_ZOOM} either way. Check the voxel size and --diameter."
+            )
+        return three(zoom.tolist())
+
+    def _model_voxel(self, card: Card, stack: Stack) -> Spacing | None:
+        if self.diameter and (self.model_voxel_size or not (card.diameter and card.voxel_size)):
+            raise BigsegError("--diameter needs a model that knows its cells' size, and no --model-voxel-size.")
+        if self.diameter and card.diameter and card.voxel_size:
+            return three(size * self.diameter / card.diameter for size in card.voxel_size)
+        return self.model_voxel_size or (card.voxel_size if card.is_in_microns == any(stack.voxel_size) else None)
+
+    def _layout(self, model: "Model", stack: Stack) -> "Layout":
+        from bigseg.networks.inference import Layout
+
+        # A network of slices takes a single one as it is.
+        is_slice = self.recipe.patch[0] == 1 == stack.image.shape[0]
+        multiple = (1, *model.multiple[1:]) if is_slice else model.multiple
+        return Layout.of(stack.image.shape, self.zoom(model.card, stack), self.tile, self.halo, multiple)
+
+
+def normalisation(card: Card, values: Histogram) -> tuple[float, float]:
+    """What is subtracted from the image, and what it is then divided by."""
+    offset, spread = values.mean_and_deviation()
+    if card.normalisation == "percentiles" and values.quantile(0.99) > values.quantile(0.01):
+        offset, spread = values.quantile(0.01), values.quantile(0.99) - values.quantile(0.01)
+    return offset, spread or 1.0
+
+
+def to_bytes(probabilities: np.ndarray) -> np.ndarray:
+    return (probabilities * np.float32(255) + np.float32(0.5)).astype(np.uint8)
+
+
+def packed(*channels: np.ndarray) -> np.ndarray:
+    """Up to four channels of bytes in one uint32 per voxel, the first in the lowest."""
+    return sum((each.view(np.uint8).astype(np.uint32) << 8 * n for n, each in enumerate(channels)), np.uint32(0))

@@ -1,0 +1,55 @@
+from abc import abstractmethod
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from bigseg.errors import BigsegError
+from bigseg.geometry import Triple
+from bigseg.runtime.devices import Device, own_gpu
+
+
+class Network(nn.Module):
+    """Patches are (batch, Z, Y, X), normalised. A network of slices learns from patches with one Z."""
+
+    multiple: Triple  # that a patch's sides must be of
+    bytes_per_voxel: float  # while predicting
+    interpolation: ClassVar[str] = "trilinear"  # that suits its outputs
+    can_compile: ClassVar[bool] = True
+
+    @abstractmethod
+    def predict(self, patches: Tensor) -> Tensor:
+        """(batch, channel, Z, Y, X)"""
+
+    def loss(self, patches: Tensor, targets: Tensor) -> Tensor:
+        raise NotImplementedError
+
+
+def torch_device(device: Device) -> torch.device:
+    if device != "cpu" and torch.cuda.is_available():
+        return torch.device("cuda", own_gpu(torch.cuda.device_count()))
+    if device == "gpu":
+        raise BigsegError("--device gpu needs a build of PyTorch that sees the GPU. Install one, or use --device cpu.")
+    return torch.device("cpu")
+
+
+def fast_arithmetic(device: torch.device) -> Any:
+    return torch.autocast("cuda", torch.bfloat16, enabled=device.type == "cuda")
+
+
+def channels_last(network: Network) -> Network:
+    for layer in network.modules():
+        if isinstance(layer, nn.Conv2d | nn.Conv3d | nn.ConvTranspose2d | nn.ConvTranspose3d):
+            layout = torch.channels_last if layer.weight.ndim == 4 else torch.channels_last_3d
+            layer.weight.data = layer.weight.data.contiguous(memory_format=layout)
+    return network
+
+
+def resized(volumes: Tensor, shape: Triple, mode: str = "trilinear") -> Tensor:
+    """Of (batch, channel, Z, Y, X). Axes that shrink to half or less are averaged, so that noise does not alias."""
+    if mode == "trilinear":
+        averaged = [new if 2 * new <= old else old for new, old in zip(shape, volumes.shape[2:], strict=True)]
+        if not np.array_equal(averaged, volumes.shape[2:]):
+            volumes = nn.functional.interpolate(volumes, averaged, mode="area")
+    return volumes if volumes.shape[2:] == shape else nn.functional.interpolate(volumes, shape, mode=mode)

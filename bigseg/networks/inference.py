@@ -1,0 +1,136 @@
+"""Runs a network on tiles that are fixed in the volume. They follow neither the blocks nor the memory."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
+from functools import lru_cache
+from math import ceil, prod
+from threading import Lock
+from typing import Any
+
+import numpy as np
+import torch
+
+from bigseg.geometry import Box, Grid, Spacing, Triple, minus, plus, triple
+from bigseg.io.volume import Excerpt, Volume
+from bigseg.networks.base import channels_last, fast_arithmetic, resized, torch_device
+from bigseg.networks.files import Model
+from bigseg.runtime.devices import Device
+
+GPU_BATCH = 2
+_WORTH_COMPILING = 2**30  # voxels; compiling takes about a minute
+_FAINTEST = 0.03  # structure, as a share of the volume's own spread
+_loading = Lock()
+
+Encode = Callable[[np.ndarray], np.ndarray]  # from a patch's channels to one value per voxel, in which 0 is empty
+
+
+@dataclass(frozen=True)
+class Layout:
+    """In the input's voxels, except for `patch`: that is `span` as the network sees it."""
+
+    cores: Grid
+    halo: Triple
+    span: Triple
+    patch: Triple
+
+    @staticmethod
+    def of(shape: Triple, zoom: Spacing, tile: Triple, halo: Triple, multiple: Triple) -> "Layout":
+        """`zoom` is the model's voxels per voxel of the input; `tile` and `halo` are in the model's."""
+        axes = []
+        for size, factor, side, margin, unit in zip(shape, zoom, tile, halo, multiple, strict=True):
+            # Tiles share the axis out evenly, and start at multiples of the network's coarsest voxel.
+            core = min(size, ceil(ceil(size * factor / ceil(size * factor / side) / unit) * unit / factor))
+            margin = ceil(margin / factor) if size > 1 else 0
+            patch = ceil((core + 2 * margin) * factor / unit - 1e-9) * unit
+            axes.append((core, margin, max(core + 2 * margin, round(patch / factor)), patch))
+        cores, margins, span, patches = map(triple, zip(*axes, strict=True))
+        return Layout(Grid(shape, cores), margins, span, patches)
+
+    def seen_by(self, core: Box) -> Box:
+        return Box(start := minus(core.start, self.halo), plus(start, self.span))
+
+
+@dataclass
+class Predicted(Volume):
+    """The network's outputs on the input's grid. The network sees (value − `offset`) / `spread`."""
+
+    image: Volume
+    mask: Volume | None
+    offset: float
+    spread: float
+    model: Model
+    layout: Layout
+    encode: Encode
+    dtype: np.dtype
+    device: Device
+
+    def __post_init__(self) -> None:
+        self.shape = self.image.shape
+
+    def read(self, box: Box) -> np.ndarray:
+        cores = [self.layout.cores[index] for index in self.layout.cores.overlapping(box)]
+        image = Excerpt(self.image, Box(self.layout.seen_by(cores[0]).start, self.layout.seen_by(cores[-1]).stop))
+        result, device = np.zeros(box.shape, self.dtype), torch_device(self.device)
+        with _loading:
+            predict = _predictor(self.model, device, prod(self.shape) >= _WORTH_COMPILING)
+        with _one_thread(), torch.inference_mode():
+            for batch in self._batches(image, cores, GPU_BATCH if device.type == "cuda" else 1):
+                outputs = predict(np.stack([patch for _, patch in batch]), self.layout.patch)
+                for (core, _), channels in zip(batch, outputs, strict=False):
+                    part = core & box
+                    result[part.within(box)] = self.encode(channels)[part.within(self.layout.seen_by(core))]
+        return result
+
+    def _batches(self, image: Volume, cores: list[Box], size: int) -> Iterator[list[tuple[Box, np.ndarray]]]:
+        batch = []
+        for core in (core for core in cores if not (self.mask and self.mask.is_zero(core))):
+            seen = self.layout.seen_by(core)
+            patch = (image.read_padded(seen).astype(np.float32) - self.offset) / np.float32(self.spread)
+            if _has_structure(patch[self.clip(seen).within(seen)]):
+                batch.append((core, patch))
+            if len(batch) == size:
+                yield batch
+                batch = []
+        yield from [batch] if batch else []
+
+
+def _has_structure(patch: np.ndarray) -> bool:
+    """A network with normalising layers would find cells in plain noise, whose cubes differ only by chance."""
+    sides = np.minimum(patch.shape, 4)
+    counts = patch.shape // sides
+    cubes = patch[tuple(map(slice, counts * sides))].reshape(np.stack([counts, sides], axis=1).ravel())
+    means = cubes.mean(axis=1).mean(axis=2).mean(axis=3)
+    # The brightest cube is tested, not the average one, so that one cell in a corner counts.
+    chance = 6 * patch[:: sides[0]].std() / np.sqrt(prod(sides))
+    return np.abs(means - np.median(means)).max() > max(chance, _FAINTEST) or means.size < 64
+
+
+@lru_cache(maxsize=2)
+def _predictor(model: Model, device: torch.device, is_long: bool) -> Callable[[np.ndarray, Triple], np.ndarray]:
+    """Loaded once per worker. On a GPU the threads take turns, and every batch has the same shape."""
+    network, on_gpu = channels_last(model.load(device)), device.type == "cuda"
+    if on_gpu and is_long and network.can_compile:
+        network.compile(dynamic=False)
+    turn: Any = Lock() if on_gpu else nullcontext()
+
+    def predict(spans: np.ndarray, patch: Triple) -> np.ndarray:
+        spans = np.resize(spans, (GPU_BATCH, *spans.shape[1:])) if on_gpu else spans
+        with turn:
+            patches = resized(torch.from_numpy(spans).to(device)[:, None], patch)[:, 0]
+            with fast_arithmetic(device):
+                outputs = network.predict(patches)
+            return resized(outputs, triple(spans.shape[1:]), network.interpolation).cpu().numpy()
+
+    return predict
+
+
+@contextmanager
+def _one_thread() -> Iterator[None]:
+    """Dask has a task on every core already, and PyTorch's sums depend on its number of threads."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)

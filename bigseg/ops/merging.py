@@ -1,0 +1,165 @@
+"""Merges the objects of a whole volume over their contacts, in the rounds of `seams.py`.
+
+The objects' `resolved` records gain two sections: the `contacts` after the tile's voxels, and each object's `units`.
+A voxel has four units, and gives one to each tile before it that it faces, so a tile that holds any of an object's
+contacts holds some of its units. They become its credit.
+"""
+
+from functools import partial
+from math import prod
+
+import numpy as np
+
+from bigseg.geometry import Box, Grid, Spacing, Triple, coordinates, flat_index, triple
+from bigseg.io.volume import Excerpt, Volume
+from bigseg.kernels.contacts import add_contacts, find_contacts
+from bigseg.kernels.faces import ONE
+from bigseg.kernels.keys import ABSENT
+from bigseg.kernels.partitions import average_linkage, solve_whole
+from bigseg.kernels.regions import RANK_BITS, RegionGraph, Rule, spilled
+from bigseg.kernels.spill import BOTTOMLESS
+from bigseg.kernels.table import Table
+from bigseg.ops.blockwise import halving_if_out_of_memory
+from bigseg.ops.seams import FULL_CREDIT, Seams, hand_on, round_grids
+from bigseg.ops.stitch import Objects
+from bigseg.runtime.devices import Device, upload
+from bigseg.runtime.plan import Step, Tiling
+from bigseg.runtime.records import Sections
+from bigseg.runtime.run import Run
+
+_UNITS = 4
+_GRAPH_BYTES = 12  # per voxel, for fragments of a hundred voxels or more
+
+
+def with_contacts(run: Run, objects: Objects, values: Volume, spacing: Spacing) -> Objects:
+    """`values` have 16 bits."""
+    areas = triple(np.maximum(1, np.rint(8 * min(spacing) / np.array(spacing))))
+    task = partial(_contacts_of_tile, objects, values, areas, run.tiling(values.shape).blocks, run.device)
+    resolved = run.map("contacts", task, objects.tiles, voxels=prod(values.shape))
+    return Objects(objects.tiles, objects.fragments, resolved)
+
+
+def agglomerate(run: Run, objects: Objects, limit: float, partition: str = "gasp") -> Objects:
+    """Contacts whose mean is below `limit`, a share of the highest value, attract; the others repel."""
+    if partition == "gasp":
+        return _merge(run, "link", objects, partial(average_linkage, limit), round_grids(objects.tiles))
+    grids, solve = _one_round(objects.tiles), partial(solve_whole, partition, limit)
+    return _merge(run, "link", objects, solve, grids, in_tiles=len(grids) == 1)
+
+
+def absorb_small(run: Run, objects: Objects, voxels: float) -> Objects:
+    """All smaller objects at once are flooded from the others, each over its lowest face."""
+    return _merge(run, "absorb", objects, partial(spilled, BOTTOMLESS), round_grids(objects.tiles), seed_size=voxels)
+
+
+def contacts_cost(tiling: Tiling, values: Step) -> Step:
+    """`values` is the memory that reading them takes."""
+    tiles, block = tiling.tiles, tiling.padded_block(ONE)
+    host = values.host_memory + (18 + _GRAPH_BYTES) * tiling.padded_tile(ONE)
+    return Step(("contacts",), len(tiles), values.memory + 12 * block, host, 2 * prod(tiling.shape), 0, block)
+
+
+def merging_cost(name: str, tiling: Tiling, is_whole: bool = False) -> list[Step]:
+    tiles, size = tiling.tiles, prod(tiling.shape)
+    grids = _one_round(tiles) if is_whole else round_grids(tiles)
+    seams = tuple(f"seams {number}" for number in range(1, len(grids)))
+    memory = _GRAPH_BYTES * (size if is_whole else min(size, 4 * tiles[0].size))
+    return [Step((name, *seams, "resolve"), len(tiles) + sum(map(len, grids)), host_memory=memory, scratch=3 * size)]
+
+
+def _one_round(tiles: Grid) -> list[Grid]:
+    return [tiles, Grid(tiles.shape, tiles.shape)][: min(len(tiles), 2)]
+
+
+def _contacts_of_tile(
+    objects: Objects, values: Volume, areas: Triple, blocks: Grid, device: Device, index: int
+) -> Sections:
+    tiles, tile = objects.tiles, objects.tiles[index]
+    padded, steps = tile.grown(ONE), map(triple, np.eye(3))
+    near = sorted({each for step in steps for each in tiles.overlapping(tile.shifted(step))} | {index})
+    records = [objects.resolved[each] for each in near]
+    anchors, first = np.unique(np.concatenate([record["anchors"] for record in records]), return_index=True)
+    labels = np.zeros(padded.shape, np.int32)
+    for each in near:
+        objects.paint(each, lambda own: np.searchsorted(anchors, own) + 1, labels, padded)
+
+    runs, of_node = objects.fragments[index]["runs"], np.searchsorted(anchors, records[0]["anchors"])
+    of_node = of_node.take(records[0]["object"])
+    units = _UNITS * np.bincount(np.append(of_node + 1, 0).take(runs.node), runs.length, len(anchors) + 1).astype(int)
+    for axis in range(3):
+        layers = labels.swapaxes(0, axis)[:, 1:-1, 1:-1]
+        units += np.bincount(layers[-1].ravel(), minlength=len(units))
+        units -= np.bincount(layers[1].ravel(), minlength=len(units)) * (tile.start[axis] > 0)
+    near_values = Excerpt(values, padded)
+
+    def of_block(box: Box) -> Table:
+        around = box.grown(ONE)
+        own = np.ascontiguousarray(labels[around.within(padded)])
+        if own.min() == own.max():  # A corner of it gives the same empty table.
+            own = heights = np.zeros((3, 3, 3), np.int32)
+        else:
+            heights = near_values.read_padded(around, fill=0)
+        found = find_contacts(upload(own, device), upload(heights.astype("u2", copy=False), device), areas).on_host()
+        voxel = flat_index(coordinates(found.order >> RANK_BITS, around.shape), tiles.shape)
+        voxel += flat_index(around.start, tiles.shape)
+        return found.having(order=(voxel << RANK_BITS) + (found.order & 3))
+
+    parts = [
+        halving_if_out_of_memory(of_block, lambda parts, _: Table.concat(parts), box) for box in blocks.parts(tile)
+    ]
+    contacts, is_here = Table.concat(parts), units[1:] > 0
+    rank = (np.cumsum(is_here) - 1).astype(np.int32)
+    return {
+        "anchors": anchors[is_here],
+        "object": rank.take(of_node),
+        "sizes": np.concatenate([record["sizes"] for record in records])[first][is_here],
+        "owns": records[0]["owns"],
+        "units": units[1:][is_here],
+        "contacts": add_contacts(contacts.having(a=rank.take(contacts.a - 1), b=rank.take(contacts.b - 1))),
+    }
+
+
+def _merge(
+    run: Run,
+    name: str,
+    objects: Objects,
+    rule: Rule,
+    grids: list[Grid],
+    in_tiles: bool = True,
+    seed_size: float = np.inf,
+) -> Objects:
+    task = partial(_merge_tile, objects, rule if in_tiles else None, seed_size, grids[1] if len(grids) > 1 else None)
+    seams = Seams.settle(run, grids, run.map(name, task, objects.tiles), rule)
+    return Objects(objects.tiles, objects.fragments, run.map("resolve", partial(_resolve, objects, seams), grids[0]))
+
+
+def _merge_tile(objects: Objects, rule: Rule | None, seed_size: float, groups: Grid | None, index: int) -> Sections:
+    record = objects.resolved[index]
+    anchors, sizes, owns = record["anchors"], record["sizes"], record["owns"]
+    owned = np.searchsorted(anchors, owns.anchor)
+    per_unit, remainder = np.divmod(FULL_CREDIT, _UNITS * sizes)
+    nodes = Table(
+        id=anchors,
+        anchor=anchors,
+        floor=np.full(len(anchors), ABSENT, np.uint32),
+        seed=sizes >= seed_size * (1 - 1e-12),
+        sums=np.zeros((len(anchors), owns.sums.shape[1]), np.int64),
+        credit=per_unit * record["units"],
+    )
+    nodes.floor[owned], nodes.sums[owned] = owns.floor, owns.sums
+    nodes.credit[owned] += remainder[owned]
+    graph, new_index = RegionGraph(nodes, record["contacts"]), np.arange(len(nodes))
+    if rule:
+        graph, new_index = rule(graph, nodes.credit < FULL_CREDIT)
+    sections, fate = hand_on(graph, objects.tiles[index], groups)
+    return sections | {"fate": fate[new_index]}
+
+
+def _resolve(objects: Objects, seams: Seams, index: int) -> Sections:
+    before, after = objects.resolved[index], seams.resolve(index)
+    became, contacts = after["object"], before["contacts"]
+    return after | {
+        "object": became.take(before["object"]),
+        "units": np.bincount(became, before["units"], len(after["anchors"])).astype(int),
+        "contacts": add_contacts(contacts.having(a=became.take(contacts.a), b=became.take(contacts.b))),
+    }

@@ -1,0 +1,126 @@
+"""Draws augmented patches from volumes of any size. A patch depends on its seed alone."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch.nn import functional
+
+from bigseg.geometry import Box, Spacing, Triple, plus, three, triple
+from bigseg.io.volume import Volume
+from bigseg.kernels.arrays import trimmed
+from bigseg.methods.learned import Recipe
+from bigseg.networks.base import resized
+from bigseg.simulations.artefacts import Artefact
+
+_TRIES, _LEAST_TISSUE, _EMPTY_SHARE = 20, 0.1, 0.1
+_WARP, _WARP_SPACING = 1.5, 24  # the deviation of the elastic displacements and the distance between them, in voxels
+
+
+@dataclass(frozen=True)
+class Example:
+    """A `region` of an image and its labels. The network sees (value − `offset`) / `spread`."""
+
+    image: Volume
+    labels: Volume
+    region: Box
+    spacing: Spacing
+    offset: float
+    spread: float
+    brightest: float
+
+
+@dataclass(frozen=True)
+class Sampler:
+    examples: Sequence[Example]
+    recipe: Recipe
+    patch: Triple
+    voxel_size: Spacing  # the model's
+    diameter: float
+    artefacts: Sequence[Artefact] = ()
+
+    def batch(self, size: int, *seed: int) -> tuple[torch.Tensor, torch.Tensor]:
+        images, targets = zip(*(self._draw(np.random.default_rng([*seed, n])) for n in range(size)), strict=True)
+        return torch.from_numpy(np.stack(images)), torch.from_numpy(np.stack(targets).astype(np.float32))
+
+    def _draw(self, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        sizes = np.array([example.region.size for example in self.examples], float)
+        example = self.examples[rng.choice(len(sizes), p=sizes / sizes.sum())]
+        # The patch's axes are these of the volume.
+        turns = self.recipe.pixels_per_cell and min(example.region.shape) > 1
+        axes = rng.permutation(3) if turns else np.r_[0, 1 + rng.permutation(2)]
+        voxel_size = np.array(self.voxel_size)[axes]
+        context = np.ceil(self.diameter / 2 / voxel_size * self.recipe.needs_context).astype(int)
+        context = np.where(np.equal(self.patch, 1), 0, np.clip(context, 4, 48))
+        shape = triple(self.patch + 2 * context)
+        extent = np.where(np.equal(shape, 1), 1, np.rint(shape * voxel_size / np.array(example.spacing)[axes]))
+        inner = np.maximum(1, np.rint(extent * self.patch / shape))
+        box, labels = self._place(
+            example, *(triple(each[np.argsort(axes)]) for each in (inner, (extent - inner) / 2)), rng
+        )
+        ids, labels = np.unique(labels, return_inverse=True)
+        labels = np.where(ids == 0, 0, np.arange(1, len(ids) + 1)).astype(np.float32)[labels]
+        pair = [
+            torch.from_numpy(each.transpose(axes).copy())[None, None]
+            for each in (self._image(example, box, rng), labels)
+        ]
+        pair = [resized(pair[0], shape), resized(pair[1], shape, "nearest-exact")]
+        pair = _warped(*pair, rng) if self.recipe.is_elastic else pair
+        flips = tuple(np.flatnonzero(rng.random(3) < 0.5))
+        image, labels = (np.flip(each[0, 0].numpy(), flips) for each in pair)
+        targets = self.recipe.targets(labels.astype(np.int32), three(voxel_size), self.diameter)
+        return trimmed(image, context), trimmed(targets, [0, *context])
+
+    def _place(
+        self, example: Example, inner: Triple, margin: Triple, rng: np.random.Generator
+    ) -> tuple[Box, np.ndarray]:
+        """Mostly where there are cells, but now and then anywhere, so that the network learns the medium too."""
+        takes_any = rng.random() < _EMPTY_SHARE
+        for _ in range(_TRIES):
+            start = example.region.start + rng.integers(np.maximum(np.subtract(example.region.shape, inner), 0) + 1)
+            box = Box(triple(start), plus(start, inner)).grown(margin)
+            labels = _mirrored(example.labels, example.region, box)
+            if takes_any or np.count_nonzero(labels) >= _LEAST_TISSUE * labels.size:
+                break
+        return box, labels
+
+    def _image(self, example: Example, box: Box, rng: np.random.Generator) -> np.ndarray:
+        if (choice := rng.integers(len(self.artefacts) + 1)) == len(self.artefacts):
+            voxels = _mirrored(example.image, example.region, box)
+        else:
+            own = {"seed": int(rng.integers(2**31)), "white": example.brightest}
+            artefact = self.artefacts[choice].model_copy(update=own)
+            voxels = _mirrored(example.image, example.region, box.grown(artefact.halo))
+            voxels = artefact.apply(voxels, Box.whole(box.shape), box.shape, 0)
+        return (voxels.astype(np.float32) - example.offset) / np.float32(example.spread)
+
+
+def typical_diameter(labels: Volume, spacing: Spacing) -> float | None:
+    """From the cells' chords in a few boxes: a ball's mean chord is two thirds of its diameter."""
+    side, rng, inside, crossings = np.minimum(labels.shape, 128), np.random.default_rng(0), 0, np.zeros(3)
+    for _ in range(16):
+        block = labels.read(Box(start := triple(rng.integers(labels.shape - side + 1)), plus(start, side)))
+        inside += int(np.count_nonzero(block))
+        for axis in range(3):
+            lines = block.swapaxes(0, axis)
+            crossings[axis] += np.count_nonzero((lines[1:] != lines[:-1]) & (lines[1:] != 0)) / spacing[axis]
+    return 1.5 * inside / crossings[side > 1].mean() if crossings.any() else None
+
+
+def _mirrored(volume: Volume, region: Box, box: Box) -> np.ndarray:
+    """Nothing beyond the region is read, so that training never sees what is held out."""
+    inside = box & region
+    widths = zip(np.subtract(inside.start, box.start), np.subtract(box.stop, inside.stop), strict=True)
+    return np.pad(volume.read(inside), list(widths), "symmetric")
+
+
+def _warped(image: torch.Tensor, labels: torch.Tensor, rng: np.random.Generator) -> list[torch.Tensor]:
+    shape = np.array(image.shape[2:])
+    coarse = rng.normal(0, _WARP, (3, *(shape // _WARP_SPACING + 2))) * (2 / shape[::-1, None, None, None])
+    shifts = resized(torch.from_numpy(coarse[None]).float(), triple(shape)).movedim(1, -1)
+    grid = functional.affine_grid(torch.eye(3, 4)[None], list(image.shape), align_corners=False) + shifts
+    return [
+        functional.grid_sample(volume, grid, mode, "reflection", align_corners=False)
+        for volume, mode in ((image, "bilinear"), (labels, "nearest"))
+    ]
