@@ -16,9 +16,9 @@ import bigseg
 from bigseg.study.patches import typical_diameter
 
 BUDGETS = {
-    bigseg.PlantSeg: {"width": 8, "levels": 3, "patch": (24, 48, 48), "steps": 700, "learning_rate": 3e-3},
+    bigseg.PlantSeg: {"width": 8, "levels": 3, "patch": (24, 48, 48), "batch": 2, "steps": 800, "learning_rate": 3e-3},
     bigseg.UNetWatershed: {
-        "width": 4, "levels": 3, "patch": (24, 48, 48), "batch": 2, "steps": 700, "learning_rate": 5e-3,
+        "width": 4, "levels": 3, "patch": (24, 48, 48), "batch": 2, "steps": 1200, "learning_rate": 5e-3,
     },
     bigseg.Cellpose: {"width": 8, "patch": 96, "batch": 4, "steps": 1500, "optimiser": "adam", "learning_rate": 5e-3},
     bigseg.MaskRcnn: {

@@ -15,11 +15,13 @@ from bigseg.api.training import train
 from bigseg.errors import BigsegError
 from bigseg.methods.boundaries import Boundaries
 from bigseg.methods.cellpose import Cellpose
+from bigseg.methods.cells import Cells
 from bigseg.methods.custom import Custom
 from bigseg.methods.derivatives_sum import DerivativesSum
 from bigseg.methods.filters import Deconvolution, Diffusion, Gaussian, Median
 from bigseg.methods.mars import Mars
 from bigseg.methods.mask_rcnn import MaskRcnn
+from bigseg.methods.nuclei import Nuclei
 from bigseg.methods.plantseg import PlantSeg
 from bigseg.methods.threshold import Threshold
 from bigseg.methods.unet_watershed import UNetWatershed
@@ -36,6 +38,7 @@ __all__ = [
     "Blur",
     "Boundaries",
     "Cellpose",
+    "Cells",
     "Chimera",
     "Custom",
     "Deconvolution",
@@ -48,6 +51,7 @@ __all__ = [
     "Median",
     "Noise",
     "NuclearStain",
+    "Nuclei",
     "Overexposure",
     "Plan",
     "PlantSeg",

@@ -1,33 +1,55 @@
 """The contacts between regions, with the values of an image on them.
 
 A table of contacts has the regions a > b; their `area`; the `total` of each face's value times its area; and the
-lowest face, by its value, `key`, and its place, `order`. A face's value is the sum of its two voxels'.
+lowest face, by its value, `key`, and its place, `order`. A face's value is the sum of its two voxels' lower 16 bits.
+`light` is like `total`, for their upper 16 bits, and `flat` is the area that lies between slices.
 """
 
 import numpy as np
 
 from bigseg.geometry import Triple
 from bigseg.kernels.arrays import Array, namespace
-from bigseg.kernels.jit import Helper, Kernel, atomic_add, atomic_min, lane, lanes, row_start, team, teams
+from bigseg.kernels.jit import (
+    Helper,
+    Kernel,
+    atomic_add,
+    atomic_min,
+    lane,
+    lanes,
+    row_start,
+    team,
+    teams,
+    thread,
+    threads,
+)
 from bigseg.kernels.pairs import VACANT, collect_pairs, has_room, pair_of, scatter, value_index
 from bigseg.kernels.regions import RANK_BITS
 from bigseg.kernels.runs import interior
 from bigseg.kernels.table import Table
 
+_SUMS = "area", "total", "light", "flat"
+
 
 def find_contacts(labels: Array, values: Array, areas: Triple) -> Table:
     """Of the faces after a block's voxels. Both arrays have a halo of one voxel; label 0 touches nothing."""
-    xp, sums = namespace(labels), []
+    xp, sums = namespace(labels), list[Array]()
 
     def fill(table: Array, slots: int) -> None:
-        sums[:] = [xp.zeros((slots + 1, 2), np.uint64)]
+        sums[:] = [xp.zeros((slots + 1, len(_SUMS)), np.uint64)]
         _add_faces(labels, values, table, sums[0], slots, *areas, *interior(labels))
 
     a, b, lowest, slot = collect_pairs(xp, 1024 + labels.size // 128, VACANT, fill)
-    area, total = sums[0].take(slot, axis=0).astype(np.int64).T
+    columns = dict(zip(_SUMS, sums[0].take(slot, axis=0).T.astype(np.int64, order="C"), strict=True))
     place = (lowest & np.uint64(2**32 - 1)).astype(np.int64)
     key, order = (lowest >> np.uint64(32)).astype(np.uint32), (place >> 2 << RANK_BITS) + (place & 3)
-    return Table(a=a.view(np.int32), b=b.view(np.int32), area=area, total=total, key=key, order=order)
+    return Table(a=a.view(np.int32), b=b.view(np.int32), key=key, order=order, **columns)
+
+
+def light_of_regions(labels: Array, values: Array, count: int) -> Array:
+    """The sum of the values' upper 16 bits over each label's voxels in the block."""
+    sums = namespace(labels).zeros(count, np.uint64)
+    _add_light(labels, values, sums, *interior(labels))
+    return sums.view(np.int64)
 
 
 def add_contacts(parts: Table) -> Table:
@@ -43,10 +65,9 @@ def add_contacts(parts: Table) -> Table:
     return Table(
         a=parts.a[starts],
         b=parts.b[starts],
-        area=np.add.reduceat(parts.area, starts),
-        total=np.add.reduceat(parts.total, starts),
         key=key,
         order=np.minimum.reduceat(np.where(is_lowest, parts.order, np.iinfo(np.int64).max), starts),
+        **{name: np.add.reduceat(getattr(parts, name), starts) for name in _SUMS},
     )
 
 
@@ -56,11 +77,15 @@ def _add_face(
 ) -> None:
     a, b = labels[voxel], labels[voxel + step]
     if (a != b) & (min(a, b) != 0):
-        pair, value = pair_of(max(a, b), min(a, b)), np.int64(values[voxel]) + np.int64(values[voxel + step])
-        at = value_index(table, slots, pair, scatter(pair, slots))
+        one, other, pair = np.int64(values[voxel]), np.int64(values[voxel + step]), pair_of(max(a, b), min(a, b))
+        value, at = (one & 0xFFFF) + (other & 0xFFFF), value_index(table, slots, pair, scatter(pair, slots))
         atomic_min(table, at, pair_of(value, 4 * voxel + axis))
-        atomic_add(sums, at - (at & 1), np.uint64(area))
-        atomic_add(sums, at | 1, np.uint64(area * value))
+        at = (at >> 1) * 4
+        atomic_add(sums, at, np.uint64(area))
+        atomic_add(sums, at + 1, np.uint64(area * value))
+        atomic_add(sums, at + 2, np.uint64(area * ((one >> 16) + (other >> 16))))
+        if axis == 0:
+            atomic_add(sums, at + 3, np.uint64(area))
 
 
 @Kernel
@@ -75,3 +100,17 @@ def _add_faces(
                 _add_face(labels, values, table, sums, slots, at + x, plane_stride, 0, z_area)
                 _add_face(labels, values, table, sums, slots, at + x, row_stride, 1, y_area)
                 _add_face(labels, values, table, sums, slots, at + x, 1, 2, x_area)
+
+
+@Kernel
+def _add_light(
+    labels: Array, values: Array, sums: Array,
+    rows: int, height: int, width: int, plane_stride: int, row_stride: int, first: int,
+) -> None:  # fmt: skip
+    for row in range(thread(), rows, threads()):
+        at, light = first + row_start(row, height, plane_stride, row_stride), np.int64(0)
+        for voxel in range(at, at + width):
+            light += np.int64(values[voxel]) >> 16
+            if (labels[voxel] != labels[voxel + 1]) | (voxel == at + width - 1):
+                atomic_add(sums, labels[voxel], np.uint64(light))
+                light = np.int64(0)

@@ -10,7 +10,7 @@ from math import floor, frexp, ldexp
 
 import numpy as np
 
-from bigseg.geometry import Spacing, Triple, triple
+from bigseg.geometry import Spacing, Triple, times, triple
 from bigseg.kernels.arrays import Array, namespace
 from bigseg.kernels.jit import Kernel, lane, lanes, row_start, team, teams, thread, threads
 from bigseg.kernels.smooth import gaussian_weights, smooth_integers, whole_weights
@@ -55,14 +55,18 @@ SIXTEEN_BITS = Levels(0, 2 ** (LEVEL_BITS - 16))
 class Smoothing:
     levels: Levels
     sigma: Spacing  # in voxels
+    gaps: Triple = (1, 1, 1)  # between the taps; an image that is smooth already needs fewer
 
     @cached_property
     def _weights(self) -> list[np.ndarray]:
-        return [whole_weights(gaussian_weights(sigma, truncate=3), _WEIGHT_BITS) for sigma in self.sigma]
+        return [
+            whole_weights(gaussian_weights(sigma, truncate=3), _WEIGHT_BITS)
+            for sigma in np.divide(self.sigma, self.gaps)
+        ]
 
     @property
     def halo(self) -> Triple:
-        return triple(len(weights) - 1 for weights in self._weights)
+        return times((len(weights) - 1 for weights in self._weights), self.gaps)
 
     def __call__(self, image: Array) -> Array:
         """The levels of `image` less its halo."""
@@ -76,7 +80,9 @@ class Smoothing:
         for axis, weights in enumerate(self._weights):
             if len(weights) > 1:
                 sum_type = np.uint32 if bits + _WEIGHT_BITS <= 32 else np.uint64
-                image = smooth_integers(image, axis, weights, bits + _WEIGHT_BITS - LEVEL_BITS, sum_type)
+                image = smooth_integers(
+                    image, axis, weights, bits + _WEIGHT_BITS - LEVEL_BITS, sum_type, self.gaps[axis]
+                )
                 bits = LEVEL_BITS
         return image if bits == LEVEL_BITS else namespace(image).left_shift(image, LEVEL_BITS - bits, dtype=np.uint32)
 

@@ -53,18 +53,20 @@ def rounded_to(dtype: np.dtype, values: Array) -> Array:
     return xp.ascontiguousarray(values, dtype)
 
 
-def smooth_integers(image: Array, axis: int, weights: np.ndarray, shift: int, sum_type: Any) -> Array:
-    """The weighted sums along `axis`, divided by 2**shift and rounded. The CPU and the GPU agree bit for bit."""
-    result, layout = prepare_pass(image, axis, weights, np.uint32)
+def smooth_integers(image: Array, axis: int, weights: np.ndarray, shift: int, sum_type: Any, gap: int = 1) -> Array:
+    """The weighted sums along `axis` of taps `gap` apart, divided by 2**shift and rounded. All devices agree."""
+    result, layout = prepare_pass(image, axis, weights, np.uint32, gap)
     sums = row_buffer(image, SEGMENT, sum_type)
     _smooth_integers(image, result, sums, namespace(image).asarray(weights), shift, *layout)
     return result
 
 
-def prepare_pass(image: Array, axis: int, weights: np.ndarray, dtype: Any) -> tuple[Array, tuple[int, ...]]:
+def prepare_pass(
+    image: Array, axis: int, weights: np.ndarray, dtype: Any, gap: int = 1
+) -> tuple[Array, tuple[int, ...]]:
     """The result, and: the radius, the step between taps, how many stretches, their stride and their length."""
-    radius, step = len(weights) - 1, prod(image.shape[axis + 1 :])
-    shape = [size - 2 * radius * (each == axis < 2) for each, size in enumerate(image.shape)]
+    radius, step = len(weights) - 1, gap * prod(image.shape[axis + 1 :])
+    shape = [size - 2 * radius * gap * (each == axis < 2) for each, size in enumerate(image.shape)]
     result, stretches = namespace(image).empty(shape, dtype), shape[0] if axis == 1 else 1
     length = image.size // stretches - 2 * radius * step
     result.reshape(-1)[stretches * length :] = 0

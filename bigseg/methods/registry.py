@@ -7,11 +7,13 @@ from bigseg.errors import BigsegError
 from bigseg.methods.base import Filter, Method
 from bigseg.methods.boundaries import Boundaries
 from bigseg.methods.cellpose import Cellpose
+from bigseg.methods.cells import Cells
 from bigseg.methods.derivatives_sum import DerivativesSum
 from bigseg.methods.filters import Deconvolution, Diffusion, Gaussian, Median
 from bigseg.methods.learned import Learned
 from bigseg.methods.mars import Mars
 from bigseg.methods.mask_rcnn import MaskRcnn
+from bigseg.methods.nuclei import Nuclei
 from bigseg.methods.plantseg import PlantSeg
 from bigseg.methods.threshold import Threshold
 from bigseg.methods.unet_watershed import UNetWatershed
@@ -19,7 +21,7 @@ from bigseg.methods.unet_watershed import UNetWatershed
 M = TypeVar("M", bound=Method)
 
 LEARNED: list[type[Learned]] = [PlantSeg, UNetWatershed, Cellpose, MaskRcnn]
-METHODS: list[type[Method]] = [Mars, DerivativesSum, Threshold, Boundaries, *LEARNED]
+METHODS: list[type[Method]] = [Cells, Nuclei, Mars, DerivativesSum, Threshold, Boundaries, *LEARNED]
 FILTERS: list[type[Filter]] = [Gaussian, Median, Diffusion, Deconvolution]
 
 

@@ -26,6 +26,15 @@ class Network(nn.Module):
         raise NotImplementedError
 
 
+class Conv3d(nn.Conv3d):
+    """For a batch of one with few channels, PyTorch would pass over oneDNN for code that is ten times slower."""
+
+    def forward(self, features: Tensor) -> Tensor:
+        if features.is_cpu and torch.backends.mkldnn.is_available():
+            return torch.mkldnn_convolution(features, self.weight, self.bias, self.padding, (1, 1, 1), (1, 1, 1), 1)  # type: ignore[arg-type]
+        return super().forward(features)
+
+
 def torch_device(device: Device) -> torch.device:
     if device != "cpu" and torch.cuda.is_available():
         return torch.device("cuda", own_gpu(torch.cuda.device_count()))

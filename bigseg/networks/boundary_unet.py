@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from bigseg.networks.base import Network
+from bigseg.networks.base import Conv3d, Network
 from bigseg.networks.card import Card
 
 # `residual` is pytorch-3dunet's up to 1.3, which Kar et al. used. The others are named by their first version.
@@ -21,7 +21,7 @@ class BoundaryUNet(Network):
         self.multiple, self.bytes_per_voxel = (2 ** (card.levels - 1),) * 3, 40 * card.width
         self.encoders = nn.ModuleList(_Stage(kind, *sizes) for sizes in pairwise([1, *widths]))
         self.decoders = nn.ModuleList(_Decoder(kind, *sizes) for sizes in pairwise(widths[::-1]))
-        self.final_conv = nn.Conv3d(card.width, 1, 1)
+        self.final_conv = Conv3d(card.width, 1, 1)
 
     def forward(self, patches: Tensor) -> Tensor:
         features, skips = patches[:, None], list[Tensor]()
@@ -61,7 +61,7 @@ def _named(**layers: nn.Module) -> nn.Sequential:
 def _unit(inputs: int, outputs: int, activation: type[nn.Module] = nn.ReLU) -> nn.Module:
     return _named(
         groupnorm=nn.GroupNorm(8 if inputs % 8 == 0 else 1, inputs),
-        conv=nn.Conv3d(inputs, outputs, 3, padding=1, bias=False),
+        conv=Conv3d(inputs, outputs, 3, padding=1, bias=False),
         activation=activation(inplace=True),
     )
 
@@ -69,7 +69,7 @@ def _unit(inputs: int, outputs: int, activation: type[nn.Module] = nn.ReLU) -> n
 class _Residual(nn.Module):
     def __init__(self, kind: str, inputs: int, outputs: int) -> None:
         super().__init__()
-        widening = nn.Conv3d(inputs, outputs, 1) if inputs != outputs else nn.Identity()
+        widening = Conv3d(inputs, outputs, 1) if inputs != outputs else nn.Identity()
         self.conv1 = _unit(inputs, outputs) if kind == "residual" else widening
         self.conv2, self.conv3 = _unit(outputs, outputs), _unit(outputs, outputs, nn.Identity)
 

@@ -13,13 +13,14 @@ import torch
 
 from bigseg.geometry import Box, Grid, Spacing, Triple, minus, plus, triple
 from bigseg.io.volume import Excerpt, Volume
+from bigseg.kernels.structure import structure
 from bigseg.networks.base import channels_last, fast_arithmetic, resized, torch_device
 from bigseg.networks.files import Model
 from bigseg.runtime.devices import Device
 
 GPU_BATCH = 2
 _WORTH_COMPILING = 2**30  # voxels; compiling takes about a minute
-_FAINTEST = 0.03  # structure, as a share of the volume's own spread
+_FAINTEST = 0.02  # structure, as a share of the volume's own spread
 _loading = Lock()
 
 Encode = Callable[[np.ndarray], np.ndarray]  # from a patch's channels to one value per voxel, in which 0 is empty
@@ -87,23 +88,13 @@ class Predicted(Volume):
         for core in (core for core in cores if not (self.mask and self.mask.is_zero(core))):
             seen = self.layout.seen_by(core)
             patch = (image.read_padded(seen).astype(np.float32) - self.offset) / np.float32(self.spread)
-            if _has_structure(patch[self.clip(seen).within(seen)]):
+            # A network with normalising layers would find cells in plain noise.
+            if structure(patch[self.clip(seen).within(seen)]) > _FAINTEST:
                 batch.append((core, patch))
             if len(batch) == size:
                 yield batch
                 batch = []
         yield from [batch] if batch else []
-
-
-def _has_structure(patch: np.ndarray) -> bool:
-    """A network with normalising layers would find cells in plain noise, whose cubes differ only by chance."""
-    sides = np.minimum(patch.shape, 4)
-    counts = patch.shape // sides
-    cubes = patch[tuple(map(slice, counts * sides))].reshape(np.stack([counts, sides], axis=1).ravel())
-    means = cubes.mean(axis=1).mean(axis=2).mean(axis=3)
-    # The brightest cube is tested, not the average one, so that one cell in a corner counts.
-    chance = 6 * patch[:: sides[0]].std() / np.sqrt(prod(sides))
-    return np.abs(means - np.median(means)).max() > max(chance, _FAINTEST) or means.size < 64
 
 
 @lru_cache(maxsize=2)

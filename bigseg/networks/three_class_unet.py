@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from bigseg.networks.base import Network
+from bigseg.networks.base import Conv3d, Network
 from bigseg.networks.card import Card
 
 _CLASS_WEIGHT, _HIGHEST_WEIGHT = 0.3, 100
@@ -20,7 +20,7 @@ class ThreeClassUNet(Network):
         self.down = nn.ModuleList(_pair(before, after // 2, after) for before, after in pairwise([1, *widths]))
         self.enlarge = nn.ModuleList(nn.ConvTranspose3d(width, width, 2, 2) for width in widths[:0:-1])
         self.up = nn.ModuleList(_pair(deep + skip, skip, skip) for deep, skip in pairwise(widths[::-1]))
-        self.classes = nn.Conv3d(widths[0], 3, 1)
+        self.classes = Conv3d(widths[0], 3, 1)
 
     def forward(self, patches: Tensor) -> Tensor:
         features, skips = patches[:, None], list[Tensor]()
@@ -42,5 +42,5 @@ class ThreeClassUNet(Network):
 
 
 def _pair(*widths: int) -> nn.Module:
-    units = ((nn.Conv3d(a, b, 3, padding=1, bias=False), nn.BatchNorm3d(b), nn.ReLU(True)) for a, b in pairwise(widths))
+    units = ((Conv3d(a, b, 3, padding=1, bias=False), nn.BatchNorm3d(b), nn.ReLU(True)) for a, b in pairwise(widths))
     return nn.Sequential(*(layer for unit in units for layer in unit))

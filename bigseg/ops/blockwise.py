@@ -115,10 +115,7 @@ class Drawn(Computed):
 
 
 class Filtered(Computed):
-    """`kernel` takes a block of each source with its halo, mirrored at the volume's border, and returns the block.
-
-    It must turn zeros into zeros.
-    """
+    """`kernel` takes a block of each source with its halo, mirrored at the volume's border, and returns the block."""
 
     def __init__(
         self,
@@ -128,9 +125,11 @@ class Filtered(Computed):
         block: Triple,
         device: Device,
         dtype: DTypeLike | None = None,
+        keeps_zeros: bool = True,
     ) -> None:
         super().__init__(sources[0].shape, np.dtype(dtype or sources[0].dtype), block)
         self.sources, self.kernel, self.halo, self.device = sources, kernel, halo, device
+        self.keeps_zeros = keeps_zeros
 
     def block_maker(self, box: Box) -> Callable[[Box], Array]:
         near = [Excerpt(source, box.grown(self.halo)) for source in self.sources]
@@ -139,7 +138,7 @@ class Filtered(Computed):
         )
 
     def is_zero(self, box: Box) -> bool:
-        return all(source.is_zero(self.clip(box.grown(self.halo))) for source in self.sources)
+        return self.keeps_zeros and all(each.is_zero(self.clip(box.grown(self.halo))) for each in self.sources)
 
 
 def filter_cost(tiling: Tiling, halo: Triple, block_bytes: float, stored_bytes: float) -> Step:

@@ -2,7 +2,7 @@
 
 The objects' `resolved` records gain two sections: the `contacts` after the tile's voxels, and each object's `units`.
 A voxel has four units, and gives one to each tile before it that it faces, so a tile that holds any of an object's
-contacts holds some of its units. They become its credit.
+contacts holds some of its units. They become its credit. The first merge adds one sum to each object: its `light`.
 """
 
 from functools import partial
@@ -12,10 +12,11 @@ import numpy as np
 
 from bigseg.geometry import Box, Grid, Spacing, Triple, coordinates, flat_index, triple
 from bigseg.io.volume import Excerpt, Volume
-from bigseg.kernels.contacts import add_contacts, find_contacts
+from bigseg.kernels.arrays import to_host
+from bigseg.kernels.contacts import add_contacts, find_contacts, light_of_regions
 from bigseg.kernels.faces import ONE
 from bigseg.kernels.keys import ABSENT
-from bigseg.kernels.partitions import average_linkage, solve_whole
+from bigseg.kernels.partitions import Judge, average_linkage, judged_linkage, solve_whole
 from bigseg.kernels.regions import RANK_BITS, RegionGraph, Rule, spilled
 from bigseg.kernels.spill import BOTTOMLESS
 from bigseg.kernels.table import Table
@@ -27,13 +28,14 @@ from bigseg.runtime.plan import Step, Tiling
 from bigseg.runtime.records import Sections
 from bigseg.runtime.run import Run
 
+LARGEST_FACE = 8  # in the units of a contact's area
 _UNITS = 4
 _GRAPH_BYTES = 12  # per voxel, for fragments of a hundred voxels or more
 
 
 def with_contacts(run: Run, objects: Objects, values: Volume, spacing: Spacing) -> Objects:
-    """`values` have 16 bits."""
-    areas = triple(np.maximum(1, np.rint(8 * min(spacing) / np.array(spacing))))
+    """For `values`, see `kernels/contacts.py`."""
+    areas = triple(np.maximum(1, np.rint(LARGEST_FACE * min(spacing) / np.array(spacing))))
     task = partial(_contacts_of_tile, objects, values, areas, run.tiling(values.shape).blocks, run.device)
     resolved = run.map("contacts", task, objects.tiles, voxels=prod(values.shape))
     return Objects(objects.tiles, objects.fragments, resolved)
@@ -45,6 +47,11 @@ def agglomerate(run: Run, objects: Objects, limit: float, partition: str = "gasp
         return _merge(run, "link", objects, partial(average_linkage, limit), round_grids(objects.tiles))
     grids, solve = _one_round(objects.tiles), partial(solve_whole, partition, limit)
     return _merge(run, "link", objects, solve, grids, in_tiles=len(grids) == 1)
+
+
+def agglomerate_judged(run: Run, objects: Objects, judge: Judge, limit: float) -> Objects:
+    """The objects must come from a merge, which gives each tile their facts."""
+    return _merge(run, "link", objects, partial(judged_linkage, judge, limit), round_grids(objects.tiles))
 
 
 def absorb_small(run: Run, objects: Objects, voxels: float) -> Objects:
@@ -90,24 +97,9 @@ def _contacts_of_tile(
         layers = labels.swapaxes(0, axis)[:, 1:-1, 1:-1]
         units += np.bincount(layers[-1].ravel(), minlength=len(units))
         units -= np.bincount(layers[1].ravel(), minlength=len(units)) * (tile.start[axis] > 0)
-    near_values = Excerpt(values, padded)
-
-    def of_block(box: Box) -> Table:
-        around = box.grown(ONE)
-        own = np.ascontiguousarray(labels[around.within(padded)])
-        if own.min() == own.max():  # A corner of it gives the same empty table.
-            own = heights = np.zeros((3, 3, 3), np.int32)
-        else:
-            heights = near_values.read_padded(around, fill=0)
-        found = find_contacts(upload(own, device), upload(heights.astype("u2", copy=False), device), areas).on_host()
-        voxel = flat_index(coordinates(found.order >> RANK_BITS, around.shape), tiles.shape)
-        voxel += flat_index(around.start, tiles.shape)
-        return found.having(order=(voxel << RANK_BITS) + (found.order & 3))
-
-    parts = [
-        halving_if_out_of_memory(of_block, lambda parts, _: Table.concat(parts), box) for box in blocks.parts(tile)
-    ]
-    contacts, is_here = Table.concat(parts), units[1:] > 0
+    count = partial(_contacts_of_block, labels, padded, Excerpt(values, padded), len(units), areas, device)
+    contacts, light = _added([halving_if_out_of_memory(count, _added, box) for box in blocks.parts(tile)])
+    is_here = units[1:] > 0
     rank = (np.cumsum(is_here) - 1).astype(np.int32)
     return {
         "anchors": anchors[is_here],
@@ -115,8 +107,29 @@ def _contacts_of_tile(
         "sizes": np.concatenate([record["sizes"] for record in records])[first][is_here],
         "owns": records[0]["owns"],
         "units": units[1:][is_here],
+        "light": light[1:][is_here],
         "contacts": add_contacts(contacts.having(a=rank.take(contacts.a - 1), b=rank.take(contacts.b - 1))),
     }
+
+
+def _contacts_of_block(
+    labels: np.ndarray, labelled: Box, values: Volume, count: int, areas: Triple, device: Device, box: Box
+) -> tuple[Table, np.ndarray]:
+    around = box.grown(ONE)
+    own, heights = np.ascontiguousarray(labels[around.within(labelled)]), np.zeros((3, 3, 3), values.dtype)
+    if own.any():
+        heights = values.read_padded(around, fill=0)
+    else:
+        own = own[:3, :3, :3].copy()  # A corner gives the same empty table.
+    own, heights = upload(own, device), upload(heights, device)
+    found = find_contacts(own, heights, areas).on_host()
+    voxel = flat_index(coordinates(found.order >> RANK_BITS, around.shape), values.shape)
+    order = ((voxel + flat_index(around.start, values.shape)) << RANK_BITS) + (found.order & 3)
+    return found.having(order=order), to_host(light_of_regions(own, heights, count))
+
+
+def _added(parts: list[tuple[Table, np.ndarray]], _: Box | None = None) -> tuple[Table, np.ndarray]:
+    return Table.concat([contacts for contacts, _ in parts]), np.sum([light for _, light in parts], axis=0)
 
 
 def _merge(
@@ -148,6 +161,10 @@ def _merge_tile(objects: Objects, rule: Rule | None, seed_size: float, groups: G
     )
     nodes.floor[owned], nodes.sums[owned] = owns.floor, owns.sums
     nodes.credit[owned] += remainder[owned]
+    if "light" in record:
+        nodes = nodes.having(sums=np.c_[nodes.sums, record["light"]])
+    else:
+        nodes = nodes.having(facts=record["facts"])
     graph, new_index = RegionGraph(nodes, record["contacts"]), np.arange(len(nodes))
     if rule:
         graph, new_index = rule(graph, nodes.credit < FULL_CREDIT)
@@ -156,7 +173,7 @@ def _merge_tile(objects: Objects, rule: Rule | None, seed_size: float, groups: G
 
 
 def _resolve(objects: Objects, seams: Seams, index: int) -> Sections:
-    before, after = objects.resolved[index], seams.resolve(index)
+    before, after = objects.resolved[index], seams.resolve(index, with_facts=True)
     became, contacts = after["object"], before["contacts"]
     return after | {
         "object": became.take(before["object"]),

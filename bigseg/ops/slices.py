@@ -8,7 +8,7 @@ from bigseg.kernels.arrays import Array, to_host
 from bigseg.kernels.components import ON_EDGE
 from bigseg.kernels.table import Table
 from bigseg.ops.components import components, components_cost
-from bigseg.ops.numbering import number, numbering_cost
+from bigseg.ops.numbering import Choice, number, numbering_cost
 from bigseg.runtime.plan import Step, Tiling
 from bigseg.runtime.records import Records
 from bigseg.runtime.run import Run
@@ -54,7 +54,12 @@ class _IsZero(Volume):
 
 def without_holes(run: Run, foreground: Volume) -> Volume:
     """A hole is a 4-connected part of a slice's background that does not reach the slice's edge."""
-    return _IsZero(number(run, components(run, _IsZero(foreground), None, 0, 4, "holes"), _reaches_edge))
+    return _IsZero(pieces_of_background(run, foreground, _reaches_edge))
+
+
+def pieces_of_background(run: Run, foreground: Volume, chosen: Choice) -> Volume:
+    """Not 0 in the chosen 4-connected parts of the slices' backgrounds."""
+    return number(run, components(run, _IsZero(foreground), None, 0, 4, "holes"), chosen)
 
 
 def holes_cost(tiling: Tiling) -> list[Step]:

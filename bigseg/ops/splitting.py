@@ -15,7 +15,7 @@ from bigseg.kernels.fragments import NO_NODE
 from bigseg.kernels.table import Table
 from bigseg.ops.stitch import Objects
 from bigseg.runtime.plan import Step, Tiling
-from bigseg.runtime.records import Record, Records, Sections
+from bigseg.runtime.records import Records, Sections
 from bigseg.runtime.run import Run
 
 Split = Callable[[Clouds], np.ndarray]  # to the number of each point's part
@@ -75,11 +75,7 @@ def _runs_of(objects: Objects, tile: int) -> tuple[Table, np.ndarray]:
 
 def _by_tile(runs: Table, voxels: np.ndarray, tiles: Grid) -> Sections:
     tile = tiles.cell_of_voxel(voxels)
-    return {"tiles": (present := np.unique(tile))} | {str(each): runs[tile == each] for each in present}
-
-
-def _section(record: Record, tile: int) -> Table | None:
-    return record[str(tile)] if tile in record["tiles"] else None
+    return {str(each): runs[tile == each] for each in np.unique(tile)}
 
 
 def _send(objects: Objects, sizes: Sizes, tile: int) -> Sections:
@@ -92,8 +88,8 @@ def _gathered(tiles: Grid, sent: Records, tile: int) -> list[Table]:
     """An object is connected, and so are the tiles that hold it."""
     found, seen, frontier = [], {tile}, [tile]
     while frontier:
-        if (runs := _section(sent[other := frontier.pop()], tile)) is not None:
-            found.append(runs)
+        if str(tile) in (record := sent[other := frontier.pop()]):
+            found.append(record[str(tile)])
             frontier += (new := set(tiles.overlapping(tiles[other].grown(ONE))) - seen)
             seen |= new
     return found
@@ -101,7 +97,7 @@ def _gathered(tiles: Grid, sent: Records, tile: int) -> list[Table]:
 
 def _split_tile(objects: Objects, sizes: Sizes, sent: Records, split: Split, tile: int) -> Sections:
     if not (gathered := _gathered(objects.tiles, sent, tile)):
-        return {"tiles": np.empty(0, int)}
+        return {}
     runs = Table.concat(gathered)
     runs = runs[np.lexsort((runs.voxel, runs.anchor))]
     first_runs = np.flatnonzero(np.diff(runs.anchor, prepend=-1))

@@ -110,6 +110,9 @@ class Record:
         offset, length, checksum = self._header[section]
         return _unpack(self._read(self._body + offset, length, checksum))
 
+    def __contains__(self, section: str) -> bool:
+        return section in self._header
+
     def _read(self, start: int, length: int, checksum: int | None = None) -> bytes:
         try:
             part = slice(start, start + length)

@@ -1,0 +1,108 @@
+"""What a sample of an image tells of it: whether it shows anything, and how large its objects are. On the host."""
+
+from collections.abc import Iterator
+from math import prod, sqrt
+
+import numpy as np
+
+from bigseg.geometry import Box
+from bigseg.kernels.faces import PaddedBlock
+from bigseg.kernels.flood import VOXELS, flood_block
+from bigseg.kernels.keys import ABSENT, SIXTEEN_BITS, TIE_BITS
+from bigseg.kernels.smooth import gaussian_weights, smooth_floats
+
+_SCALES = np.sqrt(2) ** np.arange(-1, 13)  # in pixels
+
+
+def structure(block: np.ndarray) -> float:
+    """How much the means of small cubes differ, or 0 if chance explains it, as in a flat or a noisy block."""
+    sides = np.minimum(block.shape, 4)
+    means = binned(block[tuple(map(slice, block.shape // sides * sides))], sides)
+    spread, chance = np.square(means - np.median(means), dtype=float), float(block[:: sides[0]].var()) / prod(sides)
+    is_clear = spread.max() > 50 * chance or spread.mean() > chance * (1.1 + 8 / sqrt(means.size))
+    return float(np.square(spread).mean() ** 0.25) if is_clear else sqrt(chance) * (means.size < 64)
+
+
+def binned(image: np.ndarray, step: np.ndarray | tuple[int, ...]) -> np.ndarray:
+    """The means of boxes that `step` divides the image into."""
+    for axis, side in enumerate(step):
+        lines = image.swapaxes(0, axis)
+        image = sum((lines[n::side] for n in range(1, side)), lines[::side].astype(np.float32)).swapaxes(0, axis)
+    return np.multiply(image, np.float32(1 / prod(step)), order="C")
+
+
+def blurred(planes: np.ndarray, sigma: float) -> np.ndarray:
+    weights = gaussian_weights(sigma, truncate=3)
+    padding = (0, 0), *[(len(weights) - 1,) * 2] * 2
+    return smooth_floats(np.pad(planes, padding, "symmetric"), [np.ones(1), weights, weights])
+
+
+def grey_range(planes: np.ndarray, sigma: float) -> tuple[float, float]:
+    """The darkest and the brightest values after smoothing, outliers aside."""
+    step = min(max(1, int(sigma)), *planes.shape[1:])
+    smooth = blurred(_halved(planes, step), sigma / step)[:, ::2, ::2]
+    black, white = np.percentile(smooth, [0.5, 99.5])
+    # Where there are hardly any objects, the percentile misses them.
+    return float(black), float(max(white, black + (smooth.max() - black) / 8))
+
+
+def noise_of(planes: np.ndarray) -> float:
+    """The deviation of white noise, from the differences between neighbours; the largest tenth are edges."""
+    steps = np.abs(np.diff(planes[:, ::3].astype(np.float32))).ravel()
+    return 1.075 * float(np.sort(steps)[: len(steps) * 9 // 10].mean()) if len(steps) > 9 else 0.0
+
+
+def cell_diameter(planes: np.ndarray) -> float:
+    """In pixels. Watershed regions grow with the smoothing, except while they are the cells: that plateau is taken."""
+    sides, contrasts = [], []
+    for sigma, step, small in _scale_space(planes, _SCALES[1:], 7):
+        smooth = blurred(small, sigma / step)
+        black, white = np.percentile(smooth[:, ::3, ::3], [0.5, 99.5])
+        light = np.maximum(smooth - black, 0) / np.float32(max(white - black, np.ptp(smooth) / 8) or 1)
+        around = blurred(light, 3.4 * sigma / step)
+        regions, areas = _basins(light / (light + around + np.float32(0.05)))
+        walls = np.abs(light - around).ravel()
+        # Regions count by their walls, and the dark medium little.
+        weights = np.bincount(regions, walls) * np.minimum(1, 8 * np.bincount(regions, light.ravel()) / areas) + 1e-12
+        sides.append(np.log(step * np.quantile(areas, 0.5, weights=weights, method="inverted_cdf") ** 0.5))
+        contrasts.append(4 * np.log(walls.mean() * (white - black) + 1e-30) + np.log(sigma))
+    return 1.34 * _mean_of_best(np.array(sides), contrasts - np.abs(np.diff(sides, append=sides[-1] + 1)) / 0.03)
+
+
+def blob_diameter(planes: np.ndarray) -> float:
+    """In pixels: where the difference of Gaussians answers most."""
+    scales, answers, noise = [], [], noise_of(planes)
+    for sigma, step, small in _scale_space(planes, _SCALES, 5):
+        band = np.maximum(blurred(small, sigma / step) - blurred(small, sqrt(2) * sigma / step), 0)
+        energy = np.square(band, dtype=float).mean()  # of which white noise accounts for a known part
+        scales.append(np.log(sigma))
+        answers.append(
+            2 * np.log(max(energy - 0.0066 * (noise / sigma) ** 2, energy / 10) + 1e-60) + 1.2 * np.log(sigma)
+        )
+    return 2.92 * _mean_of_best(np.array(scales), np.array(answers))
+
+
+def _scale_space(planes: np.ndarray, scales: np.ndarray, times: int) -> Iterator[tuple[float, int, np.ndarray]]:
+    """Each scale that fits the planes so many `times`, with a step and the planes binned by that."""
+    step, largest = 1, max(min(planes.shape[1:]) / times, scales[0])
+    for sigma in scales[scales <= largest]:
+        if sigma / step > 2.5:
+            planes, step = _halved(planes, 2), 2 * step
+        yield sigma, step, planes
+
+
+def _halved(planes: np.ndarray, step: int) -> np.ndarray:
+    _, height, width = (side // step * step for side in planes.shape)
+    return binned(planes[:, :height, :width], (1, step, step))
+
+
+def _mean_of_best(logarithms: np.ndarray, merits: np.ndarray) -> float:
+    return float(np.exp(np.average(logarithms, weights=np.exp(merits - merits.max()))))
+
+
+def _basins(planes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each pixel's region in a watershed of its plane, and the regions' areas. Values lie between 0 and 1."""
+    keys = (planes * np.float32(2**22 - 2)).astype(np.uint32) << np.uint32(TIE_BITS)
+    block = PaddedBlock(np.pad(keys, 1, constant_values=ABSENT), Box.whole(planes.shape), planes.shape, 4)
+    found = flood_block(block, SIXTEEN_BITS.depth(0.01 * 2**16), np.empty(0, int))
+    return np.repeat(found.runs.node, found.runs.length), found.graph.nodes.sums[:, VOXELS]
