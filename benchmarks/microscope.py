@@ -20,11 +20,12 @@ def _record(light, rng, blur, axial, step, photons, fading, offset):
 
 def membranes(
     labels, seed=0, blur=1.0, axial=3, step=3, photons=60, fading=1.0, cytoplasm=0.1, patchy=0.3, offset=0.01,
-    outer=1.0, flat=1.0, nucleus=0.0, specks=0.0, grain=2.0, uneven=0.0,
+    outer=1.0, flat=1.0, nucleus=0.0, specks=0.0, grain=2.0, uneven=0.0, texture=0.5, haze=0.0, scatter=0.0,
 ):  # fmt: skip
     """`labels` have cubic voxels, of which every `step`-th slice is recorded. Returns the image and its labels.
 
     `outer` and `flat` dim the outer and the horizontal walls, and `nucleus` darkens the cytoplasm's middle.
+    `haze` is light from out of focus, and `scatter` is more of it with depth.
     """
     rng, light = np.random.default_rng(seed), np.zeros(labels.shape, "f4")
     stain = np.r_[0, rng.lognormal(0, 0.25, labels.max())].astype("f4")[labels]
@@ -36,7 +37,7 @@ def membranes(
         wall *= own_brightness[(ids[1:].astype("i8") * ids[:-1] + ids[1:] + ids[:-1]) % len(own_brightness)]
         walls[1:] += wall
         walls[:-1] += wall
-    inner = cytoplasm * stain * np.exp(0.5 * _field(rng, labels.shape, grain)) / 3
+    inner = cytoplasm * stain * np.exp(texture * _field(rng, labels.shape, grain)) / 3
     if nucleus:
         depth = ndimage.distance_transform_cdt(ndimage.maximum_filter(light, 2)[::2, ::2, ::2] == 0, "taxicab")
         depth = depth.repeat(2, 0).repeat(2, 1).repeat(2, 2)[tuple(map(slice, labels.shape))]
@@ -44,6 +45,9 @@ def membranes(
         inner *= 1 - nucleus * (depth > 0.55 * deepest[labels])
     light = light * np.exp(patchy * _field(rng, labels.shape, 2.5 * grain)) + inner
     light += 8 * stain * (rng.random(labels.shape, "f4") < specks)
+    if haze or scatter:
+        diffuse = ndimage.uniform_filter(ndimage.uniform_filter(light, (31, 15, 15)), (31, 15, 15))
+        light += (haze + scatter * np.linspace(0, 1, len(light), dtype="f4")[:, None, None]) * diffuse
     return _record(light, rng, blur, axial, step, photons, fading, offset), labels[step // 2 :: step]
 
 
@@ -101,10 +105,11 @@ def any_tissue(seed, real_shapes=None):
     labels = _divided(labels, rng, rng.choice([0, 0.3, 0.6]))
     step, blur = int(rng.integers(1, min(7, diameter / 5))), between(0.5, 1.5) * max(1, diameter / 35)
     image, truth = membranes(
-        labels, seed, blur, between(1.3, 4.5), step, between(8, 1000), rng.uniform(0, 2.2), between(0.02, 0.4),
+        labels, seed, blur, between(1.3, 4.5), step, between(10, 2000), rng.uniform(0, 2.2), between(0.02, 0.4),
         rng.uniform(0.1, 0.45), between(0.002, 0.05), min(1, between(0.2, 1.8)), min(1, between(0.25, 1.5)),
         rng.choice([0, 0.5, 0.9]), rng.choice([0, 0, 1e-4, 5e-4]), diameter * between(1 / 25, 1 / 8),
-        rng.uniform(0, 0.5),
+        rng.uniform(0, 0.5), between(0.05, 0.6), rng.choice([0, 1, 1]) * between(0.2, 2),
+        rng.choice([0, 1]) * between(0.5, 4),
     )  # fmt: skip
     # What acquisition and software do afterwards: denoise, cut off the dark, saturate, and reduce to 8 bits.
     image = ndimage.gaussian_filter(image.astype("f4"), rng.choice([0, 0, 0.7, 1.2]) * np.array([1 / step, 1, 1]))

@@ -12,6 +12,7 @@ from bigseg.api.reporting import report
 from bigseg.api.segmentation import segment
 from bigseg.api.simulation import simulate
 from bigseg.api.training import train
+from bigseg.api.tuning import tune
 from bigseg.errors import BigsegError
 from bigseg.methods.boundaries import Boundaries
 from bigseg.methods.cellpose import Cellpose
@@ -31,6 +32,7 @@ from bigseg.runtime.plan import Plan
 from bigseg.simulations.artefacts import Blur, Noise, Overexposure, Underexposure
 from bigseg.simulations.nuclei import Chimera, NuclearStain
 from bigseg.simulations.tissue import Tissue
+from bigseg.study.tuning import Tuning
 from bigseg.version import __version__
 
 __all__ = [
@@ -58,6 +60,7 @@ __all__ = [
     "Scores",
     "Threshold",
     "Tissue",
+    "Tuning",
     "UNetWatershed",
     "Underexposure",
     "__version__",
@@ -78,4 +81,5 @@ __all__ = [
     "segment",
     "simulate",
     "train",
+    "tune",
 ]

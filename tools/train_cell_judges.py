@@ -21,7 +21,7 @@ from bigseg.io import layout
 from bigseg.kernels.contacts import add_contacts
 from bigseg.kernels.overlap import add_overlaps, count_overlaps
 from bigseg.kernels.partitions import judged_linkage
-from bigseg.kernels.perceptron import UNIT, Perceptron
+from bigseg.kernels.perceptron import UNIT, Committee
 from bigseg.kernels.regions import RegionGraph
 from bigseg.methods.cell_judges import WEIGHTS
 from bigseg.methods.cells import ROUNDS
@@ -35,7 +35,6 @@ rng = np.random.default_rng(0)
 
 
 def example(seed, real_shapes):
-    """The judges for an image, the graph of its fragments, and their overlaps with the truth."""
     image, truth, voxel_size = any_tissue(seed, real_shapes)
     if seed % 16 == 1:
         image, truth = (each[len(each) // 3][None] for each in (image, truth))
@@ -47,6 +46,11 @@ def example(seed, real_shapes):
             bigseg.Underexposure(seed=seed),
         )
         image = bigseg.degrade(image, kinds[seed // 3 % 4]).values
+    return graphs_of(image, truth, voxel_size)
+
+
+def graphs_of(image, truth, voxel_size):
+    """The judges for an image, the graph of its fragments, and their overlaps with the truth; none for plain noise."""
     found = []
 
     class Fragments(bigseg.Cells):
@@ -84,8 +88,9 @@ def rows_along_merges(judges, graph, overlaps, wall, limits):
         merged, new = judged_linkage(lambda *_, chances=chances: chances, limit, judged, np.zeros(len(facts), bool))
         graph = RegionGraph(merged.nodes, add_contacts(edges.having(a=new[edges.a], b=new[edges.b])))
         overlaps = add_overlaps([overlaps.having(second=new[overlaps.second])])
-    kept = sizes > 0.01
-    return contacts, _normalised(judges.region_features(facts)[kept], cell[kept] == 0, np.sqrt(sizes[kept]))
+    # A lost cell is worse than a piece of medium that is taken for one.
+    kept, weights = sizes > 0.01, np.sqrt(sizes) * np.where(cell, 3, 1)
+    return contacts, _normalised(judges.region_features(facts)[kept], cell[kept] == 0, weights[kept])
 
 
 def _normalised(features, answers, weights):
@@ -110,18 +115,20 @@ def fit(rows, width, steps):
     with torch.no_grad():
         layers[0].weight /= deviation
         layers[0].bias -= layers[0].weight @ mean
-        return Perceptron([(UNIT * torch.vstack([each.weight.T, each.bias])).round().int().tolist() for each in layers])
+        return [(UNIT * torch.vstack([each.weight.T, each.bias])).round().int().tolist() for each in layers]
 
 
 def train(examples):
     torch.manual_seed(0)
-    limits, contacts, wall = [share * bigseg.Cells().merging for share in ROUNDS], [], None
-    for steps in (1000, 2000, 6000):
+    limits, contacts, wall = [*(share * bigseg.Cells().merging for share in ROUNDS), 0.3], [], None
+    for members, steps in ((1, 1000), (1, 2000), (3, 4000)):
         rounds = [rows_along_merges(*each, wall, limits if wall else [0.5] * 3)[0] for each in examples]
         contacts = contacts[::3] + [rows for each in rounds for rows in each]
-        wall = fit(contacts, 32, steps)
-    regions = [rows_along_merges(*each, wall, limits)[1] for each in examples]
-    Path(WEIGHTS).write_text(json.dumps({"wall": wall.layers, "medium": fit(regions, 12, 2000).layers}) + "\n")
+        wall = Committee([fit(contacts, 24, steps) for _ in range(members)])
+    regions = [rows_along_merges(*each, wall, limits[:-1])[1] for each in examples]
+    Path(WEIGHTS).write_text(
+        json.dumps({"wall": wall.members, "medium": [fit(regions, 12, 2000) for _ in range(3)]}) + "\n"
+    )
 
 
 if __name__ == "__main__":

@@ -13,6 +13,7 @@ from bigseg.api.evaluation import Scoring
 from bigseg.api.exporting import MorphoNet, Neuroglancer
 from bigseg.api.measurement import Measuring
 from bigseg.api.training import Training
+from bigseg.api.tuning import Searching, free_name
 from bigseg.cli.options import TakingPairs, take, with_options
 from bigseg.io.selection import Selection
 from bigseg.log import log
@@ -56,7 +57,7 @@ def _bigseg(
 
 
 def _show(result: Any, as_json: bool, written: str | None = None) -> None:
-    if isinstance(result, bigseg.Plan | bigseg.Scores | bigseg.Matches):
+    if isinstance(result, bigseg.Plan | bigseg.Scores | bigseg.Matches | bigseg.Tuning):
         print(json.dumps(result.as_dict()) if as_json else result)
         return
     names = [written] if written else [image.name for image in (result if isinstance(result, tuple) else [result])]
@@ -257,6 +258,23 @@ def _add_method(group: typer.Typer, kind: type[Method]) -> None:
         _show(unwrap(bigseg.segment)(image, method, output, mask=mask, **options), as_json)
 
 
+def _add_tuning(group: typer.Typer, kind: type[Method]) -> None:
+    @group.command(kind.name, help=f"Search the options of `segment {kind.name}` that are not given here.")
+    @with_options(Searching, kind, Selection, Execution)
+    def tune(
+        image: Input,
+        truth: Annotated[
+            str | None, typer.Option(metavar="LABELS", help="The true labels of some or all cells.")
+        ] = None,
+        out: Annotated[str | None, typer.Option(metavar="PAGE.html", help=f"Default: tune-{kind.name}.html.")] = None,
+        overwrite: Overwrite = False,
+        as_json: Json = False,
+        **options: Any,
+    ) -> None:
+        method = take(kind, options)
+        _show(bigseg.tune(image, method, truth, out or free_name(method), overwrite=overwrite, **options), as_json)
+
+
 def _add_filter(function: Callable[..., Any], group: typer.Typer, kind: type[Filter | Artefact]) -> None:
     @group.command(kind.name, help=kind.__doc__)
     @with_options(kind, Writing, Selection, Execution)
@@ -275,6 +293,7 @@ def _add_simulation(group: typer.Typer, kind: type[Simulation]) -> None:
 
 for name, text, add, kinds in (
     ("segment", "Label the cells or nuclei of an image.", _add_method, METHODS),
+    ("tune", "Find a method's best options: by score with a truth, or else by eye.", _add_tuning, METHODS),
     ("filter", "Smooth or denoise an image.", partial(_add_filter, bigseg.filter), FILTERS),
     ("degrade", "Add one of Kar et al.'s artefacts to an image.", partial(_add_filter, bigseg.degrade), ARTEFACTS),
     ("export", "Write files for a viewer.", _add_viewer, [MorphoNet, Neuroglancer]),

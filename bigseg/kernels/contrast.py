@@ -76,11 +76,11 @@ class WallContrast:
     @cached_property
     def _exposure(self) -> Exposure:
         # The microscope has blurred Z already.
-        return Exposure(self.black, self.white, _scaled(self.diameter, 1 / 24, 0.6))
+        return Exposure(self.black, self.white, _scaled(self.diameter, 1 / 20, 0.6))
 
     @cached_property
     def _surroundings(self) -> Smoothing:
-        return self._exposure.further(_scaled(self.diameter, 1 / 7))
+        return self._exposure.further(_scaled(self.diameter, 1 / 5, 1.5))
 
     @property
     def halo(self) -> Triple:

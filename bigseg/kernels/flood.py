@@ -9,7 +9,7 @@ from bigseg.kernels.faces import ONE, PaddedBlock, neighbour_steps
 from bigseg.kernels.fragments import Fragments
 from bigseg.kernels.jit import Kernel, atomic_add, row_start, thread, threads
 from bigseg.kernels.keys import ABSENT, LOWEST
-from bigseg.kernels.regions import RANK_BITS, RegionGraph, contract, spanning_edges
+from bigseg.kernels.regions import RANK_BITS, RegionGraph, contract, renumbered_edges, spanning_edges
 from bigseg.kernels.runs import Runs, interior
 from bigseg.kernels.spill import FREE, OUTSIDE, SEED
 from bigseg.kernels.table import Table
@@ -21,8 +21,13 @@ MARKED = 0  # the floor of a region that holds a marker: below every key
 BRIGHTNESS_SHIFT = 32 - 16
 
 
-def flood_block(block: PaddedBlock, depth: int, markers: np.ndarray, masked: bool = False) -> Fragments:
-    """`markers` are voxels of the volume, in the block or its halo, that are seeds whatever their depth."""
+def flood_block(
+    block: PaddedBlock, depth: int, markers: np.ndarray, masked: bool = False, for_any_depth: bool = False
+) -> Fragments:
+    """`markers` are voxels of the volume, in the block or its halo, that are seeds whatever their depth.
+
+    `for_any_depth` keeps the passes between seeds too, so that the graph can be flooded deeper.
+    """
     xp, keys = namespace(block.keys), block.keys.reshape(-1)
     marked = _place_markers(block, markers)
     crossings = block.crossings()
@@ -33,7 +38,10 @@ def flood_block(block: PaddedBlock, depth: int, markers: np.ndarray, masked: boo
     floor, state = keys.take(bottoms), xp.full(len(bottoms), FREE, np.uint8)
     floor[basins.take(marked)], state[basins.take(marked)], state[0] = MARKED, SEED, OUTSIDE
     nodes = Table(anchor=bottoms, floor=floor, sums=xp.empty((len(bottoms), 0), np.int64))
-    nodes, edges, new_index = contract(nodes, edges, state, depth)
+    nodes, open_edges, new_index = contract(nodes, edges, state, depth)
+    if for_any_depth:
+        nodes.seed.fill(False)
+    edges = renumbered_edges(edges, new_index) if for_any_depth else open_edges
 
     # The halo's node goes, which leaves its voxels with NO_NODE.
     nodes, edges = nodes[1:], edges[edges.b != 0]

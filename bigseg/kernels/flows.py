@@ -12,8 +12,10 @@ from bigseg.kernels.jit import Helper, Kernel, lane, lanes, team, teams
 FLOW_SCALE = 60  # The flows of two planes add up to at most 2.
 _STEPS = 200
 _SEED_COUNT, _MEMBER_COUNT = 10, 2  # a bin must hold more end points than these
-_SEED_RADIUS, _GROWTH = 2, 5
-SINK_REACH = 2 * _GROWTH + _SEED_RADIUS  # how far the counts matter to the sinks near a bin, and to their sizes
+_SEED_RADIUS, _GROWTH, _STRAY = 2, 5, 2
+SINK_REACH = (
+    2 * (_GROWTH + _STRAY) + _SEED_RADIUS
+)  # how far the counts matter to the sinks near a bin, and to their sizes
 
 
 def follow(field: Array, reach: Triple, step: Spacing, lowest: Triple, highest: Triple) -> Array:
@@ -32,7 +34,7 @@ def find_sinks(positions: np.ndarray, counts: np.ndarray) -> np.ndarray:
     """Per bin of end points, in raster order: the bin of the seed that takes it, or −1."""
     from scipy.spatial import KDTree
 
-    busy, sink = np.flatnonzero(counts > _MEMBER_COUNT), np.full(len(counts), -1)
+    busy, claims = np.flatnonzero(counts > _MEMBER_COUNT), np.full(len(counts), -1)
     pairs = KDTree(positions[busy]).query_pairs(_SEED_RADIUS, np.inf, output_type="ndarray")
     a, b = np.concatenate([pairs, pairs[:, ::-1]]).T
     nearby = counts[busy]
@@ -44,8 +46,12 @@ def find_sinks(positions: np.ndarray, counts: np.ndarray) -> np.ndarray:
     a, b = a[touch], b[touch]
     for _ in range(_GROWTH):
         np.maximum.at(claim, a, claim[b])
-    sink[busy] = np.append(busy[ranked], -1)[claim]
-    return sink
+    claims[busy] = claim
+    # Cellpose leaves the voxels that end beside a sink as holes, and fills those. Here they join it.
+    taken, strays = np.flatnonzero(claims >= 0), np.flatnonzero(claims < 0)
+    near = KDTree(positions[strays]).sparse_distance_matrix(KDTree(positions[taken]), _STRAY, np.inf, "ndarray")
+    np.maximum.at(claims, strays[near["i"]], claims[taken[near["j"]]])
+    return np.append(busy[ranked], -1)[claims]
 
 
 @Helper

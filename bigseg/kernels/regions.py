@@ -88,8 +88,14 @@ def contract(nodes: Table, edges: Table, state: Array, depth: int) -> tuple[Tabl
     is_root = spills.root == xp.arange(len(nodes))
     new_index = dense_ranks(is_root).take(spills.root)
     merged = merge_nodes(nodes.having(seed=spills.state == SEED), new_index, xp.flatnonzero(is_root))
+    edges = renumbered_edges(edges, new_index)
+    return merged, edges[~(merged.seed.take(edges.a) & merged.seed.take(edges.b))], new_index
+
+
+def renumbered_edges(edges: Table, new_index: Array) -> Table:
+    """Those that still join two nodes."""
     a, b = new_index.take(edges.a), new_index.take(edges.b)
-    return merged, edges.having(a=a, b=b)[(a != b) & ~(merged.seed.take(a) & merged.seed.take(b))], new_index
+    return edges.having(a=a, b=b)[a != b]
 
 
 def spanning_edges(nodes: Table, edges: Table) -> Table:

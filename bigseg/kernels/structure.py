@@ -54,19 +54,31 @@ def noise_of(planes: np.ndarray) -> float:
 
 def cell_diameter(planes: np.ndarray) -> float:
     """In pixels. Watershed regions grow with the smoothing, except while they are the cells: that plateau is taken."""
-    sides, contrasts = [], []
-    for sigma, step, small in _scale_space(planes, _SCALES[1:], 7):
-        smooth = blurred(small, sigma / step)
-        black, white = np.percentile(smooth[:, ::3, ::3], [0.5, 99.5])
-        light = np.maximum(smooth - black, 0) / np.float32(max(white - black, np.ptp(smooth) / 8) or 1)
-        around = blurred(light, 3.4 * sigma / step)
-        regions, areas = _basins(light / (light + around + np.float32(0.05)))
-        walls = np.abs(light - around).ravel()
-        # Regions count by their walls, and the dark medium little.
-        weights = np.bincount(regions, walls) * np.minimum(1, 8 * np.bincount(regions, light.ravel()) / areas) + 1e-12
-        sides.append(np.log(step * np.quantile(areas, 0.5, weights=weights, method="inverted_cdf") ** 0.5))
-        contrasts.append(4 * np.log(walls.mean() * (white - black) + 1e-30) + np.log(sigma))
-    return 1.34 * _mean_of_best(np.array(sides), contrasts - np.abs(np.diff(sides, append=sides[-1] + 1)) / 0.03)
+    sigma, contrast, side = np.log([_regions_at(*scale) for scale in _scale_space(planes, _SCALES[1:], 7)]).T
+    growth = np.diff(side, append=side[-1] + 1)
+    # Once the cells have fused, the next plateau is the organ, or the slice itself.
+    has_slowed = np.minimum.accumulate(np.r_[1, growth[:-1]]) < 0.3
+    lead = np.where(has_slowed, side - sigma, 9)
+    fused = np.maximum.accumulate(lead - np.minimum.accumulate(lead))
+    too_wide = np.maximum(0, side - np.log(0.3 * min(planes.shape[1:])))
+    return 1.33 * _mean_of_best(side, 2 * contrast + sigma - np.abs(growth) / 0.03 - 40 * fused - 50 * too_wide)
+
+
+def _regions_at(sigma: float, step: int, planes: np.ndarray) -> tuple[float, float, float]:
+    """The scale, the contrast of its walls, and the side of a typical region."""
+    smooth = blurred(planes, sigma / step)
+    black, white = np.percentile(smooth[:, ::3, ::3], [0.5, 99.5])
+    light = np.maximum(smooth - black, 0) / np.float32(max(white - black, np.ptp(smooth) / 8) or 1)
+    around = blurred(light, 3.4 * sigma / step)
+    (regions, areas), walls = _basins(light / (light + around + np.float32(0.05))), np.abs(light - around).ravel()
+    # Regions count by their walls; the medium, which is dark or vast, counts little.
+    weights = np.bincount(regions, walls) * np.minimum(1, 8 * np.bincount(regions, light.ravel()) / areas) + 1e-12
+    weights *= np.minimum(1, 2 * weighted_quantile(areas, 0.5, weights / np.sqrt(areas)) / areas)
+    return sigma, walls.mean() * (white - black) + 1e-30, step * sqrt(weighted_quantile(areas, 0.5, weights))
+
+
+def weighted_quantile(values: np.ndarray, share: float, weights: np.ndarray) -> float:
+    return float(np.quantile(values, share, weights=weights, method="inverted_cdf"))
 
 
 def blob_diameter(planes: np.ndarray) -> float:

@@ -1,5 +1,6 @@
 """What the methods that choose their own settings share."""
 
+import shlex
 from abc import abstractmethod
 from math import floor, log10
 from typing import Any, Self
@@ -80,5 +81,8 @@ def binning(diameter: Spacing, enough: int) -> tuple[Triple, Spacing]:
 
 def as_options(values: dict[str, Any]) -> str:
     """As they are typed on the command line."""
-    texts = {name: ",".join(map(str, value)) if isinstance(value, tuple) else value for name, value in values.items()}
-    return " ".join(f"--{name.replace('_', '-')} {str(text).removesuffix('.0')}" for name, text in texts.items())
+    words = []
+    for name, value in ((name, value) for name, value in values.items() if value is not None):
+        parts = (f"{each:.12g}" if isinstance(each, float) else str(each) for each in np.atleast_1d(value).tolist())
+        words += [f"--{name.replace('_', '-')}", ",".join(parts)]
+    return shlex.join(words)

@@ -40,14 +40,14 @@ class Boundaries(Method):
 
     partition: Literal["gasp", "mutex", "multicut"] = "gasp"
     """How fragments are merged. gasp needs no more memory for a larger volume; the others hold the whole graph."""
-    beta: Share = 0.6
+    beta: Share = 0.5
     """Higher splits more: fragments attract where the boundary between them is below 1 − beta."""
-    threshold: Share = 0.4
+    threshold: Share = 0.5
     """Fragments grow from the points that are farthest from any probability above this."""
     seed_sigma: NonNegative | None = None
-    """Smoothing of that distance, in µm. Default: one voxel."""
+    """Smoothing of that distance, in µm. Default: two voxels."""
     sigma: NonNegative | None = None
-    """Smoothing of the map that is flooded, in µm. Default: half a voxel."""
+    """Smoothing of the map that is flooded, in µm. Default: one voxel."""
     min_size: NonNegative | None = None
     """Smaller cells, in µm³, are flooded by their neighbours. Default: 100 voxels."""
     background: Literal["auto", "none"] = "auto"
@@ -77,7 +77,7 @@ class Boundaries(Method):
     def _relief(self, stack: Stack) -> "_Relief":
         seeds, flood = (
             Smoothing(SIXTEEN_BITS, stack.in_voxels(voxels * stack.finest if given is None else given))
-            for given, voxels in ((self.seed_sigma, 1), (self.sigma, 0.5))
+            for given, voxels in ((self.seed_sigma, 2), (self.sigma, 1))
         )
         return _Relief(
             int(self.threshold * _CERTAIN), Distances(stack.in_voxels(_DISTANCE_CAP * stack.finest)), seeds, flood

@@ -10,7 +10,7 @@ import numpy as np
 
 from bigseg.geometry import Spacing
 from bigseg.kernels.partitions import STRONGEST
-from bigseg.kernels.perceptron import Perceptron
+from bigseg.kernels.perceptron import Committee
 from bigseg.kernels.table import Table
 from bigseg.ops.merging import LARGEST_FACE
 
@@ -18,13 +18,13 @@ WEIGHTS = files("bigseg.methods") / "cell_judges.json"
 
 
 @cache
-def _trained() -> dict[str, Perceptron]:
-    return {name: Perceptron(layers) for name, layers in json.loads(WEIGHTS.read_text()).items()}
+def _trained() -> dict[str, Committee]:
+    return {name: Committee(members) for name, members in json.loads(WEIGHTS.read_text()).items()}
 
 
 @dataclass(frozen=True)
 class Judges:
-    """A region's `facts` are its voxels, their contrast, its border, their light, and its floor."""
+    """A region's `facts` are its voxels, their contrast, its border, their light, its fragments and its floor."""
 
     voxel: Spacing  # in diameters of a typical cell
 
@@ -37,13 +37,15 @@ class Judges:
         return _trained()["medium"](self.region_features(np.c_[regions.sums, regions.floor]))
 
     def region_features(self, facts: np.ndarray) -> np.ndarray:
-        voxels, contrast, border, light, floor = facts.T
+        voxels, contrast, border, light, fragments, floor = facts.T
         size, light = np.minimum(np.log(voxels * prod(self.voxel)), 2), light / voxels / 2**16
         exposure = np.minimum(
             border * np.median(self.voxel) * max(self.voxel) / (voxels * prod(self.voxel)) ** (2 / 3), 4
         )
         thickness = np.full(len(facts), log(self.voxel[0]))
-        return np.stack([size, light, 10 * contrast / voxels / 2**16, 10 * floor / 2**32, exposure, thickness], axis=1)
+        grain = np.clip(np.log(voxels * prod(self.voxel) / fragments), -9, 2)
+        greys = 10 * contrast / voxels / 2**16, 10 * floor / 2**32
+        return np.stack([size, light, *greys, exposure, grain, thickness], axis=1)
 
     def contact_features(self, facts: np.ndarray, contacts: Table) -> np.ndarray:
         a, b, regions = contacts.a, contacts.b, self.region_features(facts)

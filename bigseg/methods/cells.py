@@ -24,7 +24,7 @@ from bigseg.runtime.run import Run
 
 ROUNDS = (0.25, 0.5, 1.0)  # of --merging; the contacts are judged anew before each
 _ENOUGH_VOXELS = 32  # across a cell
-_SHALLOWEST = 0.004 * 2**16  # of the contrast's minima
+_SHALLOWEST = 0.0025 * 2**16  # of the contrast's minima
 _SPECK, _SMALLEST = 0.001, 0.02  # of a typical cell's volume
 _KEYS = KeyMaker(SIXTEEN_BITS, (0, 0, 0))
 
@@ -37,7 +37,7 @@ class Cells(Automatic):
 
     name = "cells"
 
-    merging: Annotated[float, Field(ge=0, le=1)] = 0.12
+    merging: Annotated[float, Field(ge=0, le=1)] = 0.18
     """Fragments merge where the chance of a wall between them is below this. Raise it if cells are split."""
     min_size: NonNegative | None = None
     """Smaller cells, in µm³, are flooded by their neighbours. Default: a fiftieth of a typical cell."""
@@ -48,7 +48,7 @@ class Cells(Automatic):
         pixel = np.sqrt(stack.spacing[1] * stack.spacing[2])
         method = self if self.diameter else self.with_defaults(diameter=pixel * cell_diameter(sample.planes))
         assert method.diameter
-        return method.with_greys(sample, method.diameter / pixel / 24)
+        return method.with_greys(sample, method.diameter / pixel / 20)
 
     def label(self, run: Run, stack: Stack) -> Labels:
         judges, regions = self.judges(stack), self.fragments(run, stack)

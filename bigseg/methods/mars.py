@@ -54,6 +54,10 @@ class Mars(Method):
             run, regions, find_background(run, regions).spares if self.background == "auto" else partial(at_least, 0)
         )
 
+    @property
+    def is_one_pass(self) -> bool:
+        return len(self._floods) == 1
+
     def cost(self, tiling: Tiling, stack: Stack) -> list[Step]:
         steps = levels_cost(tiling, stack.image.dtype)
         for name in self._floods:

@@ -1,4 +1,5 @@
 from functools import partial
+from itertools import pairwise
 
 import numpy as np
 
@@ -22,6 +23,7 @@ from bigseg.runtime.plan import Step, Tiling
 from bigseg.runtime.run import Run
 
 _BACKGROUND, _OPEN, _SEED = range(3)
+_NECK = 1.1  # times the area
 
 
 class MaskRcnn(Learned):
@@ -32,7 +34,7 @@ class MaskRcnn(Learned):
 
     tile: Window = (32, 192, 192)
     """The model's voxels that are predicted at a time. Unlike the block, it may change the labels."""
-    halo: Margin = (1, 32, 32)
+    halo: Margin = (2, 32, 32)
     """The model's voxels that the network sees around a tile."""
     erosion: NonNegative | None = None
     """How far each mask shrinks within its slice, in µm, so that neighbours do not fuse. Default: two voxels."""
@@ -43,11 +45,9 @@ class MaskRcnn(Learned):
         masks = channels[0].astype(np.int32)
         _, y, x = stack.in_voxels(1.05 * (2 * stack.finest if self.erosion is None else self.erosion))
         seeds = _eroded_in_slices(_is_uniform(masks) & (masks > 0), (y, x))
-        for z in range(len(masks) - 1):
-            seeds[z : z + 2] &= ~_would_fuse(masks[z], masks[z + 1], seeds[z] * masks[z], seeds[z + 1] * masks[z + 1])
         # A cell that one slice's detections miss is left to the flood.
         is_near = box_maximum(np.pad(masks > 0, 1), ONE)
-        return is_near.astype(np.uint8) + seeds
+        return is_near.astype(np.uint8) + _separated(seeds, masks)
 
     def cells(self, run: Run, stack: Stack, outputs: Volume, values: Histogram) -> Labels:
         smoothing = Smoothing(Levels.of_range(*values.values[[0, -1]]), stack.in_voxels(self.sigma))
@@ -73,26 +73,35 @@ def _eroded_in_slices(uniform: np.ndarray, radius: tuple[float, float]) -> np.nd
     return eroded(np.pad(uniform, [(width, width) for width in ball.halo], "edge"), ball)
 
 
-def _would_fuse(upper: np.ndarray, lower: np.ndarray, upper_seeds: np.ndarray, lower_seeds: np.ndarray) -> np.ndarray:
-    """The pixels of two slices where a seed touches one of another cell.
-
-    Masks are one cell if each is the other's largest overlap, and they share over half of the smaller.
-    """
+def _partners(upper: np.ndarray, lower: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each mask's partner in the other slice, or 0: each is the other's largest overlap, and most of the smaller."""
     pairs = count_overlaps(upper, lower)
     smaller = np.minimum(*(np.bincount(side, pairs.voxels)[side] for side in (pairs.first, pairs.second)))
-    pairs = pairs[(pairs.first > 0) & (pairs.second > 0) & (2 * pairs.voxels > smaller)]
+    pairs = pairs[(pairs.first > 0) & (pairs.second > 0) & (pairs.voxels > 0.6 * smaller)]
     pairs = pairs[np.lexsort((pairs.second, pairs.first, pairs.voxels))]
     below, above = np.zeros(upper.max() + 1, np.int32), np.zeros(lower.max() + 1, np.int32)
     below[pairs.first], above[pairs.second] = pairs.second, pairs.first
-    below[above[below] != np.arange(len(below))] = 0
-    above[below[above] != np.arange(len(above))] = 0
+    return below * (above[below] == np.arange(len(below))), above * (below[above] == np.arange(len(above)))
 
-    def touches_another(partner: np.ndarray, others: np.ndarray) -> np.ndarray:
-        padded, (height, width) = np.pad(others, 1), others.shape
-        near = (padded[y : y + height, x : x + width] for y, x in np.ndindex(3, 3))
-        return np.any([(each > 0) & (each != partner) for each in near], axis=0)
 
-    return np.stack([touches_another(below[upper], lower_seeds), touches_another(above[lower], upper_seeds)])
+def _separated(seeds: np.ndarray, masks: np.ndarray) -> np.ndarray:
+    """The seeds, less the pixels at which two cells would touch from slice to slice.
+
+    Partners are one cell, unless they are a neck: the masks grow again both above and below.
+    """
+    areas = [np.bincount(plane.ravel()) * (np.arange(plane.max() + 1) > 0) for plane in masks]
+    links, kept = [_partners(upper, lower) for upper, lower in pairwise(masks)], seeds.copy()
+    for z, (below, above) in enumerate(links):
+        if 0 < z < len(links) - 1:
+            grows_up = areas[z - 1][links[z - 1][1]] > _NECK * areas[z]
+            grows_down = areas[z + 2][links[z + 1][0]] > _NECK * areas[z + 1]
+            below, above = below * ~(grows_up & grows_down[below]), above * ~(grows_down & grows_up[above])
+        for own, other, partner in ((z, z + 1, below), (z + 1, z, above)):
+            near, wanted = np.pad(masks[other] * seeds[other], 1), partner[masks[own]]
+            for y, x in np.ndindex(3, 3):
+                found = near[y : y + wanted.shape[0], x : x + wanted.shape[1]]
+                kept[own] &= (found == 0) | (found == wanted)
+    return kept
 
 
 def _halo(smoothing: Smoothing) -> Triple:

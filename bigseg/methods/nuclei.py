@@ -12,7 +12,7 @@ from bigseg.kernels.components import ON_EDGE
 from bigseg.kernels.contrast import HALF, RADIUS, WHITE, BlobContrast, BlobHeight, lower_half, upper_half
 from bigseg.kernels.flood import VOXELS
 from bigseg.kernels.keys import SIXTEEN_BITS, KeyMaker
-from bigseg.kernels.structure import blob_diameter, blurred, noise_of
+from bigseg.kernels.structure import blob_diameter, blurred, noise_of, weighted_quantile
 from bigseg.methods.automatic import Automatic, binning
 from bigseg.methods.base import Stack
 from bigseg.ops.blockwise import Filtered, filter_cost
@@ -45,7 +45,7 @@ class Nuclei(Automatic):
     """How much longer a nucleus looks along Z than within a slice. Default: estimated."""
     faintest: Positive | None = None
     """By how many grey levels a nucleus must exceed its surroundings. Default: estimated."""
-    neck: NonNegative = 0.04
+    neck: NonNegative = 0.05
     """Nuclei are split at a neck that is this share of a typical radius narrower. Raise it if single ones are split."""
     min_size: NonNegative | None = None
     """Smaller nuclei, in µm³, become background. Default: a twentieth of a typical one."""
@@ -153,10 +153,9 @@ def _measured(labels: np.ndarray, spacing: Spacing) -> tuple[float, float]:
         for at, size in zip(where, spacing, strict=True)
     )
 
-    def quantile(values: np.ndarray, share: float) -> float:
-        return float(np.quantile(values, share, weights=sizes ** (2 / 3), method="inverted_cdf"))
-
     # The threshold cuts a little inside the edge.
-    width = 1.15 * quantile(4.3 * np.sqrt(y * x), 0.35)
+    width = 1.15 * weighted_quantile(4.3 * np.sqrt(y * x), 0.35, sizes ** (2 / 3))
     is_cut = len(labels) * spacing[0] < 1.2 * width
-    return width, 1.0 if is_cut else float(np.clip(quantile(z / np.sqrt(y * x), 0.5), 0.15, 5))
+    return width, 1.0 if is_cut else float(
+        np.clip(weighted_quantile(z / np.sqrt(y * x), 0.5, sizes ** (2 / 3)), 0.15, 5)
+    )

@@ -11,6 +11,7 @@ from functools import lru_cache
 from hashlib import sha256
 from typing import Any
 
+import numpy as np
 import torch
 
 from bigseg.errors import BigsegError
@@ -23,6 +24,10 @@ from bigseg.networks.three_class_unet import ThreeClassUNet
 
 MODEL_FORMAT = 1
 _PYTORCH_BYTES = 800 * 10**6
+# pytorch-3dunet stores its best score as one.
+_NUMPY_NUMBERS: list[Any] = [np.dtype, np.dtypes.Float64DType, np.dtypes.Float32DType, np.dtypes.Int64DType] + [
+    (np.float64().__reduce__()[0], f"numpy.{module}.multiarray.scalar") for module in ("core", "_core")
+]
 _PACKAGED = Card(
     method="cellpose", architecture="package", normalisation="percentiles", voxel_size=(1, 1, 1), diameter=30
 )
@@ -48,7 +53,8 @@ def decode(data: bytes, name: object) -> dict[str, Any]:
     try:
         if zipfile.is_zipfile(io.BytesIO(data)) and zipfile.ZipFile(io.BytesIO(data)).testzip():
             raise BigsegError(f"The model {name} is corrupt: a checksum does not match.")
-        contents = torch.load(io.BytesIO(data), map_location="cpu", weights_only=True)
+        with torch.serialization.safe_globals(_NUMPY_NUMBERS):
+            contents = torch.load(io.BytesIO(data), map_location="cpu", weights_only=True)
         contents.keys()
     except BigsegError:
         raise

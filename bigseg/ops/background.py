@@ -10,6 +10,7 @@ from functools import partial
 
 import numpy as np
 
+from bigseg.geometry import Triple
 from bigseg.kernels.flood import BORDER, BRIGHTNESS, BRIGHTNESS_SHIFT, VOXELS
 from bigseg.kernels.noise import uniform
 from bigseg.kernels.table import Table
@@ -47,6 +48,11 @@ def find_background(run: Run, regions: Objects, is_dark: bool = True) -> Backgro
     """In a map of boundaries the medium is no darker than the cells, and only its shape can tell."""
     samples = run.map("background", partial(_sample_tile, regions), regions.tiles)
     return judge(run.fold("background sum", samples, _sample), sum(side > 1 for side in regions.tiles.shape), is_dark)
+
+
+def background_among(regions: Table, shape: Triple) -> Background:
+    """The same, for a volume whose regions are all at hand."""
+    return judge(_sample([regions]), sum(side > 1 for side in shape))
 
 
 def background_cost(tiling: Tiling) -> list[Step]:

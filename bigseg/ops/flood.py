@@ -1,5 +1,6 @@
 """The exact watershed of a whole volume."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -10,11 +11,13 @@ from bigseg.kernels.faces import ONE, PaddedBlock
 from bigseg.kernels.flood import MEASUREMENTS, flood_block, flood_plain
 from bigseg.kernels.fragments import Fragments
 from bigseg.kernels.keys import ABSENT, KeyMaker
-from bigseg.kernels.spill import BOTTOMLESS
+from bigseg.kernels.regions import contract, renumbered_edges
+from bigseg.kernels.spill import BOTTOMLESS, FREE
+from bigseg.kernels.table import Table
 from bigseg.ops.numbering import Choice
 from bigseg.ops.stitch import BlockLabeller, Objects, stitch, stitch_cost
 from bigseg.runtime.devices import Device, upload
-from bigseg.runtime.plan import FREE, Step, Tiling
+from bigseg.runtime.plan import NO_COST, Step, Tiling
 from bigseg.runtime.run import Run
 
 
@@ -32,7 +35,25 @@ def flood_from(
     return stitch(run, name, _Flooder(image, mask, keys, BOTTOMLESS, 6, run.device, (seeds, chosen)))
 
 
-def flood_cost(name: str, tiling: Tiling, dtype: np.dtype, keys_halo: Triple, source: Step = FREE) -> list[Step]:
+def flood_at_every_depth(
+    image: Volume, keys: KeyMaker, depths: list[float], device: Device
+) -> tuple[np.ndarray, Iterator[tuple[Table, np.ndarray]]]:
+    """One flood of a volume that fits in memory: each voxel's basin; and for each h, ascending, the regions and the
+    new index of each region before, or at first of each basin."""
+    flooder = _Flooder(image, None, keys, keys.levels.depth(depths[0]), 6, device)
+    found = flooder.label(Box.whole(image.shape), for_any_depth=True)
+
+    def deeper() -> Iterator[tuple[Table, np.ndarray]]:
+        nodes, edges = found.graph.nodes, found.graph.edges
+        for h in depths:
+            nodes, _, new_index = contract(nodes, edges, np.full(len(nodes), FREE), keys.levels.depth(h))
+            edges = renumbered_edges(edges, new_index)
+            yield nodes, new_index
+
+    return np.repeat(found.runs.node, found.runs.length).reshape(image.shape), deeper()
+
+
+def flood_cost(name: str, tiling: Tiling, dtype: np.dtype, keys_halo: Triple, source: Step = NO_COST) -> list[Step]:
     """`source` is the memory that computing the image takes."""
     first, *rest = stitch_cost(name, tiling, plus(keys_halo, ONE), 100, 2 * dtype.itemsize + 2)
     return [first.reading(source), *rest]
@@ -67,7 +88,7 @@ class _Flooder(BlockLabeller):
         image, mask = Excerpt(self.image, tile.grown(self.halo)), self.mask and Excerpt(self.mask, tile.grown(ONE))
         return replace(self, image=image, mask=mask, seeds=None, markers=self._markers_near(tile))
 
-    def label(self, box: Box) -> Fragments:
+    def label(self, box: Box, for_any_depth: bool = False) -> Fragments:
         padded = box.grown(ONE)
         keys = self.keys(upload(self.image.read_padded(box.grown(self.halo)), self.device))
         inside = self.image.clip(padded)
@@ -79,7 +100,7 @@ class _Flooder(BlockLabeller):
         if self.mask:
             keys |= upload(~self.mask.read_padded(padded, fill=False), self.device) * np.uint32(ABSENT)
         block = PaddedBlock(keys, box, self.shape, self.connectivity)
-        return flood_block(block, self.depth, self._markers_near(box), masked=bool(self.mask))
+        return flood_block(block, self.depth, self._markers_near(box), bool(self.mask), for_any_depth)
 
     def _markers_near(self, box: Box) -> np.ndarray:
         if self.seeds is None:

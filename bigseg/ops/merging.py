@@ -2,7 +2,8 @@
 
 The objects' `resolved` records gain two sections: the `contacts` after the tile's voxels, and each object's `units`.
 A voxel has four units, and gives one to each tile before it that it faces, so a tile that holds any of an object's
-contacts holds some of its units. They become its credit. The first merge adds one sum to each object: its `light`.
+contacts holds some of its units. They become its credit. The first merge adds two sums to each object: its `light`,
+and its number of fragments.
 """
 
 from functools import partial
@@ -162,7 +163,7 @@ def _merge_tile(objects: Objects, rule: Rule | None, seed_size: float, groups: G
     nodes.floor[owned], nodes.sums[owned] = owns.floor, owns.sums
     nodes.credit[owned] += remainder[owned]
     if "light" in record:
-        nodes = nodes.having(sums=np.c_[nodes.sums, record["light"]])
+        nodes = nodes.having(sums=np.c_[nodes.sums, record["light"], nodes.floor != ABSENT])
     else:
         nodes = nodes.having(facts=record["facts"])
     graph, new_index = RegionGraph(nodes, record["contacts"]), np.arange(len(nodes))

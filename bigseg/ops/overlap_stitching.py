@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from bigseg.errors import BigsegError
-from bigseg.geometry import Box, Grid, Triple, flat_index, triple
+from bigseg.geometry import Box, Grid, Triple, flat_index, plus, triple
 from bigseg.io.volume import Volume
 from bigseg.kernels.arrays import to_host
 from bigseg.kernels.fragments import Fragments
@@ -149,15 +149,16 @@ class _Matcher(BlockLabeller):
     def _matches(self, first: int, second: int, axis: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The labels in two tiles that are one object, and a voxel of the first at which they touch.
 
-        They must agree both in all that the two tiles see, and across the face between them.
+        They must agree both in all that the two tiles see, and in the two layers at their face, which they see best.
         """
         one, other = self._section(first, second), self._section(second, first)
         shared, face = self.tiles.seen_by(first) & self.tiles.seen_by(second), _layer(self.tiles.cores[first], axis, 1)
         before, after = one[face.within(shared)], other[face.shifted(_unit(axis)).within(shared)]
-        agreed = sorted(_agreeing(one, other) & _agreeing(before.copy(), after.copy()))
+        near = Box(face.start, plus(face.stop, _unit(axis))).within(shared)
+        agreed = _agreeing(one, other) & _agreeing(one[near].copy(), other[near].copy())
         pairs, where = np.unique(np.stack([before.ravel(), after.ravel()], axis=1), axis=0, return_index=True)
         first_at = dict(zip(map(tuple, pairs.tolist()), where, strict=True))
-        where = np.array([first_at[pair] for pair in agreed], int)
+        where = np.array([first_at[pair] for pair in sorted(agreed & first_at.keys())], int)
         return before.take(where), after.take(where), self._in_volume(where, face)
 
     def _section(self, index: int, name: object) -> Any:

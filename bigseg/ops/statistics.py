@@ -6,7 +6,7 @@ from math import frexp, inf, ldexp, nextafter
 
 import numpy as np
 
-from bigseg.geometry import Box
+from bigseg.geometry import Box, triple
 from bigseg.io.volume import Volume
 from bigseg.kernels.arrays import to_host
 from bigseg.kernels.histogram import histogram
@@ -22,6 +22,12 @@ def extrema(run: Run, image: Volume, mask: Volume | None = None) -> tuple[float,
     tiles = run.tiling(image.shape).tiles
     lowest, highest = run.reduce("range", partial(_extrema, image, mask), tiles, _widest)
     return (lowest, highest) if lowest <= highest else (0.0, 0.0)
+
+
+def extent_of(run: Run, labels: Volume) -> Box:
+    """The box around all that is not 0."""
+    corners = run.reduce("region", partial(_corners, labels), run.tiling(labels.shape).tiles, partial(np.max, axis=0))
+    return Box(triple(-corners[0]), triple(corners[1]))
 
 
 def levels_of(run: Run, image: Volume) -> Levels:
@@ -102,6 +108,14 @@ def _values(image: Volume, mask: Volume | None, box: Box) -> tuple[np.ndarray, i
 def _extrema(image: Volume, mask: Volume | None, box: Box) -> tuple[float, float]:
     values, _ = _values(image, mask, box)
     return (float(values.min()), float(values.max())) if values.size else (inf, -inf)
+
+
+def _corners(labels: Volume, box: Box) -> np.ndarray:
+    """The start, negated, and the stop."""
+    if labels.is_zero(box) or not (is_set := labels.read(box) != 0).any():
+        return np.array([np.negative(labels.shape), (0, 0, 0)])
+    used = [np.flatnonzero(is_set.any(axis=others)) for others in ((1, 2), (0, 2), (0, 1))]
+    return np.array([[-at[0] - start, at[-1] + 1 + start] for at, start in zip(used, box.start, strict=True)]).T
 
 
 def _widest(ranges: list[tuple[float, float]]) -> tuple[float, float]:

@@ -41,7 +41,7 @@ class Step:
         )
 
 
-FREE = Step((), 0)
+NO_COST = Step((), 0)
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,78 @@
+import numpy as np
+import pytest
+from scipy import ndimage
+from skimage.segmentation import watershed
+from support import ball, foam, labels_of, shards_of
+
+import bigseg
+
+
+def components(block):
+    return ndimage.label(block > 150)[0]
+
+
+@pytest.mark.parametrize("shape", [(30, 50, 60), (1, 90, 100)])
+def test_components_per_tile_become_those_of_the_volume(shape):
+    image = foam(shape, sigma=1.5)
+    with shards_of(2**12):
+        labels = labels_of(image, bigseg.Custom(components, halo=4, tile=(11, 16, 20)), block=(3, 5, 7))
+    assert np.array_equal(labels, components(image))
+
+
+def test_touching_cells_stay_apart_across_tiles():
+    def flood(block):
+        smooth = ndimage.gaussian_filter(block.astype(float), 1)
+        return watershed(smooth, ndimage.label(smooth == ndimage.minimum_filter(smooth, 5))[0])
+
+    image = foam((30, 80, 80), sigma=2.5)
+    labels = labels_of(image, bigseg.Custom(flood, halo=16, tile=(15, 30, 30)))
+    assert bigseg.evaluate(flood(image), labels, truth_background=0).vji > 0.97
+
+
+def test_objects_that_the_halo_does_not_cover_are_counted(capsys):
+    shape = (20, 40, 120)
+    image = 200 * (ball(shape, (10, 10, 40), 3) | ball(shape, (10, 28, 80), 9)).astype(np.uint8)
+    labels = bigseg.segment(image, bigseg.Custom(components, 5, tile=40), "out.zarr")
+    assert labels.values.max() == 2
+    assert labels.attrs["bigseg"]["findings"] == [{"uncovered_objects": 1}]
+    assert "1 object(s) reach beyond the halo" in capsys.readouterr().err
+
+
+def test_a_closure_runs_in_worker_processes_and_a_mask_holds():
+    image, level = foam((20, 40, 40)), 140
+    method, mask = (
+        bigseg.Custom(lambda block: ndimage.label(block > level)[0] << 20, halo=3, tile=16),
+        np.ones(image.shape, bool),
+    )
+    mask[:, :, 30:] = False
+    labels = labels_of(image, method, mask=mask, workers=2)
+    assert np.array_equal(labels > 0, (image > level) & mask)
+
+
+def test_work_of_another_function_is_never_continued():
+    image = foam((10, 40, 40))
+
+    def failing(block):
+        if block.shape[2] < 20:
+            raise RuntimeError("mine")
+        return components(block)
+
+    with shards_of(2**12):
+        with pytest.raises(RuntimeError, match="mine"):
+            bigseg.segment(image, bigseg.Custom(failing, 2, tile=(10, 40, 32)), "out.zarr")
+
+        def failing(block):
+            return np.zeros(block.shape, int)
+
+        assert not bigseg.segment(image, bigseg.Custom(failing, 2, tile=(10, 40, 32)), "out.zarr").values.any()
+
+
+@pytest.mark.parametrize("result", [lambda block: block[1:], lambda block: block / 2, lambda block: None])
+def test_a_wrong_result_is_named(result):
+    with pytest.raises(bigseg.BigsegError, match=r"integer labels of its block's shape, \(8, 20, 20\)"):
+        labels_of(foam((8, 20, 20)), bigseg.Custom(result, halo=2))
+
+
+def test_no_halo_is_refused():
+    with pytest.raises(bigseg.BigsegError, match="Invalid halo 0"):
+        bigseg.Custom(components, 0)

@@ -1,0 +1,137 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+import tifffile
+import zarr
+from support import cli, labels_of
+
+import bigseg
+from bigseg.geometry import Box
+
+torch = pytest.importorskip("torch")
+from bigseg.networks import files  # noqa: E402
+from bigseg.study.patches import Example, Sampler, typical_diameter  # noqa: E402
+
+TISSUE = {"shape": (32, 80, 80), "voxel_size": (0.25,) * 3, "diameter": 3.5, "blur": 0.08, "noise": 0.5, "fading": 0.2}
+SMALL_3D = {"width": 4, "levels": 2, "patch": (16, 24, 24), "batch": 2, "learning_rate": 0.02}
+ADAM = {"optimiser": "adam", "learning_rate": 0.01, "batch": 4}
+MASKS = {"architecture": "resnet18", "width": 8, "patch": 64, "batch": 1}
+TINY = {
+    bigseg.PlantSeg: (SMALL_3D | {"steps": 100}, 0.6),
+    bigseg.UNetWatershed: (SMALL_3D | {"width": 2, "levels": 3, "steps": 200}, 0.3),
+    bigseg.Cellpose: (ADAM | {"width": 8, "levels": 3, "patch": 32, "steps": 120, "model_voxel_size": [0.25] * 3}, 0.5),
+    bigseg.MaskRcnn: (ADAM | MASKS | {"steps": 60, "learning_rate": 0.002}, 0),
+}
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _one_thread():
+    torch.set_num_threads(1)
+
+
+@pytest.fixture(scope="module")
+def pair():
+    return bigseg.simulate(bigseg.Tissue(**TISSUE))
+
+
+@pytest.mark.parametrize("kind", TINY)
+def test_a_tiny_model_learns_and_segments_unseen_tissue(kind, pair):
+    budget, least_vji = TINY[kind]
+    losses = bigseg.train(kind, "model.pt", [pair], threads=1, **budget)
+    assert losses.training.iloc[-3:].mean() < 0.8 * losses.training.iloc[0]
+    assert losses.validation.iloc[-1] < losses.validation.iloc[0]
+    assert "<svg" in Path("model.pt.svg").read_text()
+    image, truth = bigseg.simulate(bigseg.Tissue(**TISSUE | {"shape": (24, 64, 64), "seed": 5}))
+    labels = bigseg.segment(image, kind(model="model.pt"))
+    assert labels.values.any() and bigseg.evaluate(truth, labels).vji > least_vji
+    assert labels_of(image[12].values, kind(model="model.pt"), voxel_size=(0.25,) * 3).shape == (1, 64, 64)
+
+
+def weights_of(path):
+    return torch.cat([each.flatten().float() for each in torch.load(path)["weights"].values()])
+
+
+def test_an_interrupted_run_continues_to_the_same_weights_and_a_seed_gives_others(pair, monkeypatch):
+    pair = [each.compute() for each in pair]
+    options = SMALL_3D | {"steps": 8, "artefacts": "noise,blur,overexpose,underexpose", "threads": 1}
+    bigseg.train("plantseg", "whole.pt", [pair], **options)
+    draw, drawn = Sampler.batch, []
+
+    def interrupted(self, size, seed, stream, step):
+        drawn.append((stream, step))
+        if (stream, step) == (0, 5) and drawn.count((0, 5)) == 1:
+            raise KeyboardInterrupt
+        return draw(self, size, seed, stream, step)
+
+    monkeypatch.setattr(Sampler, "batch", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        bigseg.train("plantseg", "resumed.pt", [pair], **options)
+    assert not Path("resumed.pt").exists()
+    bigseg.train("plantseg", "resumed.pt", [pair], **options)
+    assert drawn.count((0, 4)) == 1
+    assert torch.equal(weights_of("resumed.pt"), weights_of("whole.pt"))
+    bigseg.train("plantseg", "other.pt", [pair], seed=1, **options)
+    assert not torch.equal(weights_of("other.pt"), weights_of("whole.pt"))
+
+
+class Repeated:
+    shape = (10_000,) * 3
+
+    def __init__(self, voxels):
+        self.voxels = voxels
+
+    def read(self, box):
+        return self.voxels[tuple(map(np.mod, np.ogrid[box.slices], self.voxels.shape))]
+
+
+def test_patches_come_lazily_from_a_volume_of_terabytes(pair):
+    shape, volumes = Repeated.shape, [Repeated(each.values) for each in pair]
+    example = Example(*volumes, Box.whole(shape), (0.25,) * 3, 0, 100, 255)
+    images, walls = Sampler([example], bigseg.PlantSeg.recipe, (16, 32, 32), (0.2,) * 3, 3.5).batch(6, 0)
+    assert images[walls[:, 0] > 0].mean() > 1.5 * images[walls[:, 0] == 0].mean()
+    assert 2.5 < typical_diameter(volumes[1], (0.25,) * 3) < 4.5
+
+
+def test_the_command_with_labels_in_the_mars_convention_and_a_model_to_start_from(pair):
+    tifffile.imwrite("image.tif", pair[0].values, metadata={"axes": "ZYX"})
+    zarr.create_array("labels.zarr", data=(pair[1].values + 1).astype("f4") * np.where(pair[1].values, 2**20, 1))
+    options = {"steps": 2, "patch": 16, "batch": 2, "voxel_size": "0.5,0.25,0.25"}
+    bigseg.train("unet-ws", "first.pt", [("image.tif", "labels.zarr")], width=2, levels=2, **options)
+    words = [word for name, value in options.items() for word in (f"--{name.replace('_', '-')}", value)]
+    pairs = ["--pair", "image.tif", "labels.zarr", "--validate", "image.tif", "labels.zarr"]
+    said = cli("train", "unet-ws", "second.pt", *pairs, "--start", "first.pt", *words).stderr
+    assert "Label 1 of labels.zarr is taken for the background" in said
+    card = files.Model.open("second.pt", "unet-ws").card
+    assert (card.width, card.voxel_size, card.is_in_microns) == (2, (0.5, 0.25, 0.25), True)
+    assert (
+        "takes an image and its labels" in cli("train", "unet-ws", "m.pt", "--pair", "image.tif", succeeds=False).stderr
+    )
+
+
+def test_mistakes_are_named_and_nothing_is_replaced(pair):
+    torch.save({"mine": 1}, "theirs.pt")
+    bigseg.train("plantseg", "ours.pt", [pair], **SMALL_3D, steps=1)
+    for reason, arguments, options in (
+        ("bigseg did not write it", ("plantseg", "theirs.pt", [pair]), {"overwrite": True}),
+        ("Use --overwrite", ("plantseg", "ours.pt", [pair]), {}),
+        ("Choose one of the methods", ("mars", "m.pt", [pair]), {}),
+        ("one or more pairs", ("plantseg", "m.pt", []), {}),
+        ("shapes differ", ("plantseg", "m.pt", [(pair[0], pair[1][1:])]), {}),
+        ("hold no cells", ("plantseg", "m.pt", [(pair[0], pair[1] * 0)]), {}),
+        ("has the architectures", ("plantseg", "m.pt", [pair]), {"architecture": "resnet50"}),
+        ("lower --learning-rate", ("cellpose", "m.pt", [pair]), {"width": 2, "patch": 16, "learning_rate": 1e30}),
+    ):
+        with pytest.raises(bigseg.BigsegError, match=reason):
+            bigseg.train(*arguments, **options)
+    assert not Path("m.pt").exists()
+
+
+@pytest.mark.parametrize("backbone", ["resnet50", "resnet101"])
+def test_the_papers_backbones_can_be_built(backbone):
+    with torch.device("meta"):
+        network = files.build(files.Card(method="maskrcnn", architecture=backbone, width=256))
+    assert (
+        round(sum(weight.numel() for weight in network.parameters()) / 1e6)
+        == {"resnet50": 44, "resnet101": 63}[backbone]
+    )
