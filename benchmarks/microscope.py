@@ -47,6 +47,7 @@ def membranes(
     light += 8 * stain * (rng.random(labels.shape, "f4") < specks)
     if haze or scatter:
         diffuse = ndimage.uniform_filter(ndimage.uniform_filter(light, (31, 15, 15)), (31, 15, 15))
+        diffuse = ndimage.uniform_filter(diffuse, int(rng.choice([1, 41])))
         light += (haze + scatter * np.linspace(0, 1, len(light), dtype="f4")[:, None, None]) * diffuse
     return _record(light, rng, blur, axial, step, photons, fading, offset), labels[step // 2 :: step]
 
@@ -65,7 +66,7 @@ def packed_cells(rng, shape, diameter):
     places = np.stack([2 * at + 0.06 * diameter * _field(rng, half, diameter / 5) for at in np.indices(half)], axis=-1)
     lifted = np.c_[points * stretch, rng.uniform(0, 0.5 * diameter, len(points))]
     distance, nearest = KDTree(lifted).query(np.concatenate([places * stretch, np.zeros((*half, 1))], axis=-1))
-    radii = np.multiply(shape, rng.uniform(0.3, 0.7, 3) * rng.choice([1, 1, 1, 9]))
+    radii = np.multiply(shape, rng.uniform(0.25, 0.65, 3) * rng.choice([1, 1, 1, 9]))
     is_tissue = np.linalg.norm((points - np.divide(shape, 2)) / radii, axis=1) < 0.95
     is_near = np.linalg.norm((places - np.divide(shape, 2)) / radii, axis=-1) < 1.05
     return enlarged((nearest + 1) * (is_tissue[nearest] & is_near & (distance < diameter)), 2)
@@ -96,7 +97,7 @@ def any_tissue(seed, real_shapes=None):
     diameter, shape = between(16, 72), (112, 160, 160)
     if real_shapes is not None and rng.random() < 0.6:
         sides, cells = np.minimum(np.divide(shape, diameter / 33).astype(int), real_shapes.shape), np.zeros(1)
-        while np.mean(cells > 0) < 0.4:
+        while np.mean(cells > 0) < 0.2:
             start = rng.integers(real_shapes.shape - sides + 1)
             cells = real_shapes[tuple(map(slice, start, start + sides))]
         labels = enlarged(cells, diameter / 33)
@@ -106,7 +107,7 @@ def any_tissue(seed, real_shapes=None):
     step, blur = int(rng.integers(1, min(7, diameter / 5))), between(0.5, 1.5) * max(1, diameter / 35)
     image, truth = membranes(
         labels, seed, blur, between(1.3, 4.5), step, between(10, 2000), rng.uniform(0, 2.2), between(0.02, 0.4),
-        rng.uniform(0.1, 0.45), between(0.002, 0.05), min(1, between(0.2, 1.8)), min(1, between(0.25, 1.5)),
+        rng.uniform(0.1, 0.45), between(0.002, 0.15), min(1, between(0.2, 1.8)), min(1, between(0.25, 1.5)),
         rng.choice([0, 0.5, 0.9]), rng.choice([0, 0, 1e-4, 5e-4]), diameter * between(1 / 25, 1 / 8),
         rng.uniform(0, 0.5), between(0.05, 0.6), rng.choice([0, 1, 1]) * between(0.2, 2),
         rng.choice([0, 1]) * between(0.5, 4),

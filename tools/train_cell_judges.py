@@ -30,7 +30,7 @@ from bigseg.ops.numbering import number
 sys.path.insert(0, str(Path(__file__).parents[1] / "benchmarks"))
 from microscope import any_tissue
 
-IMAGES = 160
+IMAGES = 200
 rng = np.random.default_rng(0)
 
 
@@ -80,7 +80,7 @@ def rows_along_merges(judges, graph, overlaps, wall, limits):
         features, is_wall = judges.contact_features(facts, edges), cell[edges.a] != cell[edges.b]
         smaller = np.minimum(sizes[edges.a], sizes[edges.b])
         weights = np.sqrt(smaller * np.minimum(np.exp(features[:, 0]) / smaller ** (2 / 3), 1))
-        weights *= np.where(cell[edges.a] | cell[edges.b], 1, 0.2)
+        weights *= np.where(cell[edges.a] | cell[edges.b], 1, 0.35)
         kept = rng.random(len(weights)) < 4 * weights
         contacts.append(_normalised(features[kept], is_wall[kept], np.maximum(weights[kept], 0.25)))
         chances = wall(features) if wall else 1.0 * (is_wall | (rng.random(len(is_wall)) < 0.55))
@@ -89,7 +89,7 @@ def rows_along_merges(judges, graph, overlaps, wall, limits):
         graph = RegionGraph(merged.nodes, add_contacts(edges.having(a=new[edges.a], b=new[edges.b])))
         overlaps = add_overlaps([overlaps.having(second=new[overlaps.second])])
     # A lost cell is worse than a piece of medium that is taken for one.
-    kept, weights = sizes > 0.01, np.sqrt(sizes) * np.where(cell, 3, 1)
+    kept, weights = sizes > 0.01, np.sqrt(sizes) * np.where(cell, 2, 1)
     return contacts, _normalised(judges.region_features(facts)[kept], cell[kept] == 0, weights[kept])
 
 

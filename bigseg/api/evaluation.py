@@ -20,11 +20,13 @@ from bigseg.io.tables import encode_table
 from bigseg.io.volume import Volume
 from bigseg.kernels.table import Table
 from bigseg.log import log
+from bigseg.metrics import essentials
 from bigseg.metrics.contingency import Contingency
 from bigseg.metrics.conventions import with_backgrounds
+from bigseg.metrics.essentials import Essentials
 from bigseg.metrics.scores import Scores
 from bigseg.ops.labels import Painted
-from bigseg.ops.overlap import Overlaps, overlap_cost, overlaps
+from bigseg.ops.overlap import overlap_cost, overlaps
 from bigseg.ops.staging import staged
 from bigseg.options import split_options
 from bigseg.runtime.execution import Execution
@@ -99,12 +101,7 @@ class _Evaluation:
         self.job = Job("evaluate", {}, self.inputs, sides[0].shape, cost, session)
 
     def score(self, with_layers: bool) -> Scores:
-        counted, ignore = self.job.compute(self._count), self.scoring.ignore
-        tables = [
-            each.everywhere if ignore is None else each.everywhere[each.everywhere.first != ignore] for each in counted
-        ]
-        self.backgrounds = self._backgrounds(Table.concat(tables), Table.concat([each.on_border for each in counted]))
-        table = Contingency.of([with_backgrounds(each, *self.backgrounds) for each in tables])
+        table = self.job.compute(partial(self._contingency, with_layers))
         if not with_layers:
             return Scores.of(table, self.scoring.iou)
         self.truth_cells = measure_objects(self.session, self.sides[0], None, self.scoring, self.backgrounds[0]).cells
@@ -149,16 +146,33 @@ class _Evaluation:
             for frame, mask in zip(self.frames, masks, strict=True)
         ]
 
-    def _count(self, run: Run) -> list[Overlaps]:
-        return [overlaps(run, *volumes) for volumes in self._volumes(run)]
+    def _contingency(self, with_layers: bool, run: Run) -> Contingency:
+        counted, scoring = [overlaps(run, *volumes) for volumes in self._volumes(run)], self.scoring
+        on_border = Table.concat([each.on_border for each in counted])
+        if with_layers or len(counted) > 1 or counted[0].rows < essentials.ROWS_PER_PART:
+            tables = [each.whole(run) for each in counted]
+            tables = [each if scoring.ignore is None else each[each.first != scoring.ignore] for each in tables]
+            rows = Table.concat(tables)
+            self.backgrounds = self._backgrounds([(rows.first, rows.voxels), (rows.second, rows.voxels)], on_border)
+            return Contingency.of([with_backgrounds(each, *self.backgrounds) for each in tables])
+        given = [scoring.truth_background or 0, scoring.prediction_background or 0]
+        table = Essentials(scoring.iou, scoring.ignore, given).of(run, counted[0])
+        self.backgrounds = self._backgrounds(
+            [(side.ids, side.sizes) for side in (table.truth, table.prediction)], on_border
+        )
+        if self.backgrounds == given:
+            return table
+        del table
+        return Essentials(scoring.iou, scoring.ignore, self.backgrounds).of(run, counted[0])
 
-    def _backgrounds(self, everywhere: Table, on_border: Table) -> list[int]:
-        backgrounds = []
-        for image, side, role in zip(self.sides, ("first", "second"), ("truth", "prediction"), strict=True):
-            counts = getattr(everywhere, side), everywhere.voxels, getattr(on_border, side), on_border.voxels
-            backgrounds.append(
-                background_of(image, getattr(self.scoring, f"{role}_background"), f"--{role}-background", *counts)
+    def _backgrounds(self, voxels_by_id: list[tuple[np.ndarray, np.ndarray]], on_border: Table) -> list[int]:
+        backgrounds, roles = [], (("first", "truth"), ("second", "prediction"))
+        for image, everywhere, (side, role) in zip(self.sides, voxels_by_id, roles, strict=True):
+            given, counts = (
+                getattr(self.scoring, f"{role}_background"),
+                (*everywhere, getattr(on_border, side), on_border.voxels),
             )
+            backgrounds.append(background_of(image, given, f"--{role}-background", *counts))
         return backgrounds
 
     def _layers_of(self, table: Contingency) -> np.ndarray:

@@ -192,7 +192,7 @@ class _Search:
 
     def _sweep(self, run: Run, method: Mars) -> None:
         space: Space = {name: self.space.get(name, [getattr(method, name)]) for name in ("sigma", "h")}
-        space["sigma"] = space["sigma"] if self.truth else _spread(space["sigma"][1:] or space["sigma"], _ROWS)
+        space["sigma"] = space["sigma"] if self.truth else _spread(space["sigma"], _ROWS)
         levels, finds = levels_of(run, self.stack.image), method.background == "auto"
         sweep = MarsSweep(self.stack, levels, space, finds, run.device, self.truth, self.scored, self.metric or "")
         records, self.space = (

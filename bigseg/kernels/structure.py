@@ -82,16 +82,17 @@ def weighted_quantile(values: np.ndarray, share: float, weights: np.ndarray) -> 
 
 
 def blob_diameter(planes: np.ndarray) -> float:
-    """In pixels: where the difference of Gaussians answers most."""
+    """In pixels: from the scale at which the image bulges most in both directions, as stripes and shading do not."""
     scales, answers, noise = [], [], noise_of(planes)
     for sigma, step, small in _scale_space(planes, _SCALES, 5):
-        band = np.maximum(blurred(small, sigma / step) - blurred(small, sqrt(2) * sigma / step), 0)
-        energy = np.square(band, dtype=float).mean()  # of which white noise accounts for a known part
+        s = np.pad(blurred(small, sigma / step), ((0, 0), (1, 1), (1, 1)), "edge")
+        yy, xx = np.diff(s[:, :, 1:-1], 2, axis=1), np.diff(s[:, 1:-1], 2, axis=2)
+        xy = (s[:, 2:, 2:] + s[:, :-2, :-2] - s[:, 2:, :-2] - s[:, :-2, 2:]) / 2
+        bulge = np.maximum(-(xx + yy) - np.hypot(xx - yy, xy), 0)[:, 1:-1, 1:-1] * ((sigma / step) ** 2 / 2)
+        energy = np.square(bulge, dtype=float).sum() / max(bulge.size, 1)  # of which white noise explains a known part
         scales.append(np.log(sigma))
-        answers.append(
-            2 * np.log(max(energy - 0.0066 * (noise / sigma) ** 2, energy / 10) + 1e-60) + 1.2 * np.log(sigma)
-        )
-    return 2.92 * _mean_of_best(np.array(scales), np.array(answers))
+        answers.append(4 * np.log(max(energy - 0.0065 * (noise / sigma) ** 2, energy / 20) + 1e-60) - np.log(sigma))
+    return 3.8 * _mean_of_best(np.array(scales), np.array(answers))
 
 
 def _scale_space(planes: np.ndarray, scales: np.ndarray, times: int) -> Iterator[tuple[float, int, np.ndarray]]:

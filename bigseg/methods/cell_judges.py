@@ -27,6 +27,7 @@ class Judges:
     """A region's `facts` are its voxels, their contrast, its border, their light, its fragments and its floor."""
 
     voxel: Spacing  # in diameters of a typical cell
+    noise: float  # as a share of the range of greys
 
     def wall(self, facts: np.ndarray, contacts: Table) -> np.ndarray:
         """The chance that each contact parts two cells."""
@@ -42,10 +43,12 @@ class Judges:
         exposure = np.minimum(
             border * np.median(self.voxel) * max(self.voxel) / (voxels * prod(self.voxel)) ** (2 / 3), 4
         )
-        thickness = np.full(len(facts), log(self.voxel[0]))
+        # What is left of the noise after smoothing over a twentieth of a cell.
+        left = self.noise / prod(max(1, 0.15 / side) for side in self.voxel) ** 0.5
+        of_image = (np.full(len(facts), log(each)) for each in (self.voxel[0], min(max(left, 1e-3), 0.2)))
         grain = np.clip(np.log(voxels * prod(self.voxel) / fragments), -9, 2)
         greys = 10 * contrast / voxels / 2**16, 10 * floor / 2**32
-        return np.stack([size, light, *greys, exposure, grain, thickness], axis=1)
+        return np.stack([size, light, *greys, exposure, grain, *of_image], axis=1)
 
     def contact_features(self, facts: np.ndarray, contacts: Table) -> np.ndarray:
         a, b, regions = contacts.a, contacts.b, self.region_features(facts)
@@ -61,4 +64,4 @@ class Judges:
             light,
             *(5 * np.log((light + 0.02) / (side[:, 1] + 0.02)) for side in (small, large)),
         ]
-        return np.column_stack([*own, small, large[:, :-1]])
+        return np.column_stack([*own, small, large[:, :-2]])

@@ -6,7 +6,7 @@ from pydantic import Field
 from bigseg.geometry import Spacing, three
 from bigseg.kernels.contrast import WallContrast, lower_half
 from bigseg.kernels.keys import SIXTEEN_BITS, KeyMaker
-from bigseg.kernels.structure import cell_diameter
+from bigseg.kernels.structure import cell_diameter, noise_of
 from bigseg.methods.automatic import Automatic, binning
 from bigseg.methods.base import Stack
 from bigseg.methods.cell_judges import Judges
@@ -22,7 +22,7 @@ from bigseg.options import NonNegative
 from bigseg.runtime.plan import Step, Tiling
 from bigseg.runtime.run import Run
 
-ROUNDS = (0.25, 0.5, 1.0)  # of --merging; the contacts are judged anew before each
+ROUNDS = (0.2, 0.4, 0.7, 1.0)  # of --merging; the contacts are judged anew before each
 _ENOUGH_VOXELS = 32  # across a cell
 _SHALLOWEST = 0.0025 * 2**16  # of the contrast's minima
 _SPECK, _SMALLEST = 0.001, 0.02  # of a typical cell's volume
@@ -37,6 +37,8 @@ class Cells(Automatic):
 
     name = "cells"
 
+    noise: NonNegative | None = None
+    """Its standard deviation, in grey levels. Default: estimated."""
     merging: Annotated[float, Field(ge=0, le=1)] = 0.18
     """Fragments merge where the chance of a wall between them is below this. Raise it if cells are split."""
     min_size: NonNegative | None = None
@@ -48,7 +50,7 @@ class Cells(Automatic):
         pixel = np.sqrt(stack.spacing[1] * stack.spacing[2])
         method = self if self.diameter else self.with_defaults(diameter=pixel * cell_diameter(sample.planes))
         assert method.diameter
-        return method.with_greys(sample, method.diameter / pixel / 20)
+        return method.with_defaults(noise=noise_of(sample.planes)).with_greys(sample, method.diameter / pixel / 20)
 
     def label(self, run: Run, stack: Stack) -> Labels:
         judges, regions = self.judges(stack), self.fragments(run, stack)
@@ -71,9 +73,9 @@ class Cells(Automatic):
 
     def judges(self, stack: Stack) -> Judges:
         """A single slice counts as a cut through the cells' middles."""
-        assert self.diameter
+        assert self.diameter and self.noise is not None and self.black is not None and self.white is not None
         z, y, x = (size / self.diameter for size in stack.spacing)
-        return Judges((min(z, 0.6) if stack.image.shape[0] > 1 else 0.6, y, x))
+        return Judges((min(z, 0.6) if stack.image.shape[0] > 1 else 0.6, y, x), self.noise / (self.white - self.black))
 
     def cost(self, tiling: Tiling, stack: Stack) -> list[Step]:
         widest: Spacing = three(2.0 * _ENOUGH_VOXELS * (side > 1) for side in tiling.shape)

@@ -12,6 +12,7 @@ from bigseg.kernels.components import ON_EDGE
 from bigseg.kernels.contrast import HALF, RADIUS, WHITE, BlobContrast, BlobHeight, lower_half, upper_half
 from bigseg.kernels.flood import VOXELS
 from bigseg.kernels.keys import SIXTEEN_BITS, KeyMaker
+from bigseg.kernels.morphology import box_maximum
 from bigseg.kernels.structure import blob_diameter, blurred, noise_of, weighted_quantile
 from bigseg.methods.automatic import Automatic, binning
 from bigseg.methods.base import Stack
@@ -58,10 +59,9 @@ class Nuclei(Automatic):
         method = self.with_greys(sample, guess.diameter / pixel / 16)
         part = guess._part_around(stack, sample)
         if not (self.diameter and self.elongation):
-            guess = method.with_defaults(diameter=guess.diameter, elongation=1)
-            found = guess._with_faintest(part).label(run, part)
+            found = method.with_defaults(diameter=guess.diameter, elongation=1)._with_faintest(part).label(run, part)
             sizes = _measured(found.read(Box.whole(found.shape)), stack.spacing) if found.count else (guess.diameter, 1)
-            method = method.with_defaults(diameter=sizes[0], elongation=sizes[1])
+            method = method.with_defaults(diameter=min(sizes[0], 1.3 * guess.diameter), elongation=sizes[1])
         return method._with_faintest(part)
 
     def label(self, run: Run, stack: Stack) -> Labels:
@@ -128,7 +128,9 @@ class Nuclei(Automatic):
         small = coarser(part.image, step)
         voxels = small.read_padded(Box.whole(small.shape).grown(contrast.blob_halo))
         blobs = contrast.blobs(voxels)[1] * ((contrast.white - contrast.black) / WHITE / 64)
-        best, haze = np.percentile(blobs, 99.9), 9 * np.median(np.abs(blobs))
+        best, reach = np.percentile(blobs, 99.9), triple(contrast.diameter)
+        is_quiet = box_maximum(np.pad(blobs, np.c_[reach, reach], "edge"), reach) < best / 8
+        haze = 19 * np.percentile(np.abs(blobs[is_quiet] if is_quiet.mean() > 0.03 else blobs), 25)
         averaged = np.prod(np.maximum(1, 2 * np.sqrt(pi) * np.array(contrast.diameter) * (0.7, 1, 1) / 6))
         noise = noise_of(voxels[len(voxels) // 2][None]) / np.sqrt(averaged)
         least = max(min(5 * noise, best / 2), (contrast.white - contrast.black) / WHITE)
@@ -155,7 +157,7 @@ def _measured(labels: np.ndarray, spacing: Spacing) -> tuple[float, float]:
 
     # The threshold cuts a little inside the edge.
     width = 1.15 * weighted_quantile(4.3 * np.sqrt(y * x), 0.35, sizes ** (2 / 3))
-    is_cut = len(labels) * spacing[0] < 1.2 * width
+    is_cut = len(labels) * spacing[0] < 6 * weighted_quantile(z, 0.5, sizes ** (2 / 3))
     return width, 1.0 if is_cut else float(
         np.clip(weighted_quantile(z / np.sqrt(y * x), 0.5, sizes ** (2 / 3)), 0.15, 5)
     )

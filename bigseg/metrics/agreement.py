@@ -32,20 +32,33 @@ def aggregated_jaccard(table: Contingency, cells: np.ndarray, predictions: np.nd
     return ratio(table.voxels[rows].sum(), table.union(rows).sum() + rest)
 
 
-def variation_of_information(table: Contingency, rows: np.ndarray) -> tuple[float, float]:
-    """The split and the merge term, in bits, over the voxels of the given rows."""
-    voxels = table.voxels[rows]
-    split, merge = (
-        ratio((voxels * np.log2(np.bincount(objects, voxels)[objects] / voxels)).sum(), voxels.sum())
-        for objects in (table.truth.of_row[rows], table.prediction.of_row[rows])
-    )
-    return split, merge
+def partition_sums(
+    voxels: np.ndarray, truth: np.ndarray, predicted: np.ndarray, in_truth: np.ndarray, is_object: np.ndarray
+) -> np.ndarray:
+    """What `compare_partitions` needs, as sums over rows.
+
+    Each row has its two objects' sizes, the part of the predicted one that lies in truth objects, and whether its
+    truth is an object. Pairs are counted in floats.
+    """
+    voxels = voxels.astype(float)
+    bits = ((voxels * np.log2(sizes / voxels)).sum() for sizes in (truth, predicted))
+    pairs = ((voxels * (sizes - 1.0))[is_object].sum() for sizes in (voxels, truth, in_truth))
+    return np.array([voxels.sum(), *bits, *pairs])
 
 
-def adapted_rand_error(table: Contingency, rows: np.ndarray) -> float:
-    """Over the truth's objects; the predicted background counts as one segment. Pairs are counted in floats."""
-    rows = rows[table.truth.of_row[rows] > 0]
-    voxels = table.voxels[rows].astype(float)
-    sizes = voxels, *(np.bincount(side.of_row[rows], voxels) for side in (table.truth, table.prediction))
-    together, in_truth, in_prediction = ((size * (size - 1)).sum() for size in sizes)
-    return 1 - 2 * ratio(together, in_truth + in_prediction) if in_truth + in_prediction else 0.0
+def sums_over_rows(table: Contingency, rows: np.ndarray) -> np.ndarray:
+    """As if there were no other voxels than those of the given rows."""
+    voxels, truth, predicted = table.voxels[rows], table.truth.of_row[rows], table.prediction.of_row[rows]
+    parts = (truth, voxels), (predicted, voxels), (predicted, voxels * (truth > 0))
+    first, second, in_truth = (np.bincount(objects, counts)[objects] for objects, counts in parts)
+    return partition_sums(voxels, first, second, in_truth, truth > 0)
+
+
+def compare_partitions(sums: np.ndarray) -> tuple[float, float, float]:
+    """The split and the merge term of the variation of information, in bits; and the adapted Rand error.
+
+    That is over the truth's objects, and the predicted background counts as one segment in it.
+    """
+    voxels, split, merge, together, in_truth, in_prediction = sums
+    rand_error = 1 - 2 * ratio(together, in_truth + in_prediction) if in_truth + in_prediction else 0.0
+    return ratio(split, voxels), ratio(merge, voxels), rand_error

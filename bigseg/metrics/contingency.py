@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
+from bigseg.kernels.arrays import dense_ranks
 from bigseg.kernels.table import Table
 
 
@@ -37,13 +38,14 @@ class Contingency:
     truth: Side
     prediction: Side
     voxels: np.ndarray
+    sums: np.ndarray | None = None  # over all rows, where some have been left out; see essentials.py
 
     @staticmethod
-    def of(tables: list[Table]) -> "Contingency":
+    def of(tables: list[Table], sums: np.ndarray | None = None) -> "Contingency":
         """From one overlap table per time point, in which id 0 is the background."""
         voxels = np.concatenate([table.voxels for table in tables])
         truth, prediction = (_side([getattr(table, side) for table in tables], voxels) for side in ("first", "second"))
-        return Contingency(truth, prediction, voxels)
+        return Contingency(truth, prediction, voxels, sums)
 
     @cached_property
     def object_rows(self) -> np.ndarray:
@@ -68,12 +70,22 @@ class Contingency:
         return np.append(self.jaccard, 0)[self.best_match]
 
 
+def _distinct(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """As `np.unique` with its inverse, but without sorting where the ids are dense, as most are."""
+    if not len(labels) or labels.min() < 0 or labels.max() > 4 * len(labels):
+        return np.unique(labels, return_inverse=True)
+    is_used = np.zeros(int(labels.max()) + 1, bool)
+    is_used[labels] = True
+    return np.flatnonzero(is_used).astype(labels.dtype), dense_ranks(is_used)[labels]
+
+
 def _side(labels_per_time: list[np.ndarray], voxels: np.ndarray) -> Side:
     of_row, ids, count = [], [np.zeros(1, labels_per_time[0].dtype)], 0
     for labels in labels_per_time:
-        distinct = np.unique(labels)
-        distinct = distinct[distinct != 0]
-        of_row.append(np.where(labels != 0, count + 1 + np.searchsorted(distinct, labels), 0).astype(np.int32))
+        distinct, rank = _distinct(labels)
+        is_object = distinct != 0
+        of_row.append(((count + np.cumsum(is_object, dtype=np.int32)) * is_object).take(rank))
+        distinct = distinct[is_object]
         ids.append(distinct)
         count += len(distinct)
     rows, sizes = np.concatenate(of_row), np.zeros(count + 1, np.int64)

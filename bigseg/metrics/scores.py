@@ -83,7 +83,8 @@ class Scores:
         ends = table.truth.of_row[candidates], table.prediction.of_row[candidates]
         matched = table.jaccard[candidates[best_matching(*ends, table.jaccard[candidates])]]
         objects = len(cells) + len(predictions)
-        vi_split, vi_merge = agreement.variation_of_information(table, rows)
+        sums = agreement.sums_over_rows(table, rows) if table.sums is None else table.sums
+        vi_split, vi_merge, rand_error = agreement.compare_partitions(sums)
         classes = links.prediction_class[predictions]
         rates: dict[str, Any] = {
             name: 100 * ratio((classes == kind).sum(), (classes > 0).sum()) for name, kind in _CLASSES.items()
@@ -99,7 +100,7 @@ class Scores:
             aji=agreement.aggregated_jaccard(table, cells, predictions),
             vi_split=vi_split,
             vi_merge=vi_merge,
-            adapted_rand_error=agreement.adapted_rand_error(table, rows),
+            adapted_rand_error=rand_error,
             iou=iou,
             f1=ratio(2 * len(matched), objects),
             ap=ratio(len(matched), objects - len(matched)),

@@ -109,6 +109,10 @@ def _sample_tile(regions: Objects, index: int) -> Sections:
 def _sample(tables: list[Table]) -> Table:
     """The deepest and the largest region, and those that come first in a fixed shuffle: blocks do not matter."""
     regions = Table.concat(tables)
-    regions = regions[np.lexsort((regions.anchor, uniform(0, 0, regions.anchor)))]
-    extremes = [regions.floor.argmin(), regions.sums[:, VOXELS].argmax()] if len(regions) else []
-    return regions[np.union1d(np.arange(min(len(regions), _SAMPLE)), extremes).astype(int)]
+    if not len(regions):
+        return regions
+    luck, voxels = uniform(0, 0, regions.anchor), regions.sums[:, VOXELS]
+    is_kept = luck <= np.partition(luck, last := min(len(luck), _SAMPLE) - 1)[last]
+    for is_extreme in (regions.floor == regions.floor.min(), voxels == voxels.max()):
+        is_kept[np.where(is_extreme, luck, 1).argmin()] = True
+    return regions[np.flatnonzero(is_kept)[np.lexsort((regions.anchor[is_kept], luck[is_kept]))]]

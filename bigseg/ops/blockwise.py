@@ -43,7 +43,7 @@ def summarise_blocks(
     """Combines `of_block(box, *volumes)` over all blocks. It may read as far as `halo` beyond the box."""
     tiling = run.tiling(volumes[0].shape)
     return run.reduce(
-        name, partial(_summarise_tile, volumes, halo, tiling.blocks, of_block, combine), tiling.tiles, combine
+        name, partial(summarise_tile, volumes, halo, tiling.blocks, of_block, combine), tiling.tiles, combine
     )
 
 
@@ -55,7 +55,7 @@ def summary_cost(name: str, tiling: Tiling, halo: Triple, stored_bytes: float, b
     return [step, fold_step(f"{name} sum", len(tiles))]
 
 
-def _summarise_tile(
+def summarise_tile(
     volumes: Sequence[Volume],
     halo: Triple,
     blocks: Grid,

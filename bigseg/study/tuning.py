@@ -73,7 +73,7 @@ def search_space(method: Method, stack: Stack) -> Space:
         case Mars():
             span = white - black or 1
             space = {
-                "sigma": stack.finest * np.r_[0, np.geomspace(0.5, 6, 9)],
+                "sigma": stack.finest * np.geomspace(0.65, 6, 10),
                 "h": span * np.geomspace(0.002, 0.25, 30),
             }
         case Cells(diameter=float(diameter)):

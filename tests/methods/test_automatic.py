@@ -86,9 +86,9 @@ def test_the_scale_of_the_greys_and_of_the_voxels_hardly_matters(case):
 
 def test_a_small_specimen_among_zeros_far_below_its_black(case):
     method, image, truth, spacing, labels = case
-    padded = np.pad(image + np.uint16(500), ((0, 100), (0, 500), (0, 0)))
+    padded = np.pad(image + np.uint16(500), ((100, 0), (0, 500), (0, 0)))
     found = labels_of(padded, method, voxel_size=spacing)
-    assert bigseg.evaluate(truth, found[Box.whole(truth.shape).slices]).vji > bigseg.evaluate(truth, labels).vji - 0.1
+    assert bigseg.evaluate(truth, found[100:, : truth.shape[1]]).vji > bigseg.evaluate(truth, labels).vji - 0.1
     assert np.count_nonzero(found) < 1.3 * np.count_nonzero(labels)
 
 

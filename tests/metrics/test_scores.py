@@ -14,6 +14,7 @@ from support import foam, labels_of, real_data, shards_of
 import bigseg
 from bigseg.kernels.overlap import add_overlaps, count_overlaps
 from bigseg.kernels.table import Table
+from bigseg.metrics import essentials
 from bigseg.metrics.contingency import Contingency
 from bigseg.metrics.scores import Scores
 
@@ -187,3 +188,20 @@ def test_time_points_have_their_own_objects():
     truth, found = np.stack([line("aabb"), line("aaaa")])[:, None], np.stack([line("aabb"), line("aaab")])[:, None]
     scores = bigseg.evaluate(truth, found, axes="TZYX")
     assert scores.cells[["time", "jaccard"]].values.tolist() == [[0, 1], [0, 1], [1, 0.75]]
+
+
+@pytest.mark.parametrize(
+    ("offset", "options"), [(0, {}), (0, {"iou": 0.1, "ignore": 7}), (1, {}), (2**40, {"truth_background": 2**40})]
+)
+def test_a_table_that_the_workers_shrink_gives_the_scores_of_the_whole(offset, options, monkeypatch):
+    image, truth = (each.values for each in bigseg.simulate(bigseg.Tissue(shape=(20, 70, 70), diameter=2.5, noise=9)))
+    found, truth = bigseg.segment(image, bigseg.Mars(h=3, sigma=0.9)).values, truth.astype(np.uint64) + offset
+    found = np.where(found % 11 == 0, 0, found - (found % 5 == 0))
+    whole = bigseg.evaluate(truth, found, **options)
+    monkeypatch.setattr(essentials, "ROWS_PER_PART", 150)
+    with shards_of(2**13):
+        shrunk = bigseg.evaluate(truth, found, **options)
+    assert len(shrunk._table.voxels) < len(whole._table.voxels) / 1.5
+    assert whole.undersegmentation > 0 and whole.missing > 0
+    assert shrunk.as_rows()[0] == pytest.approx(whole.as_rows()[0], rel=1e-12)
+    assert shrunk.cells.equals(whole.cells) and shrunk.predicted_cells.equals(whole.predicted_cells)
