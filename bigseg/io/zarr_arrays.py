@@ -49,8 +49,9 @@ class ZarrArray(Source):
         shard: Triple | None,
         chunk: Triple,
         is_flat: bool = False,
+        is_scratch: bool = False,
     ) -> "ZarrArray":
-        """Version 3 or, without a `shard`, version 2. Data that is already there stays."""
+        """Version 3 or, without a `shard`, version 2. Data that is already there stays. Scratch is fast, not small."""
 
         def stored(sides: Sequence[Any]) -> list[Any]:
             sides = [*[1] * (len(axes) - len(sides)), *sides]
@@ -69,9 +70,12 @@ class ZarrArray(Source):
             location.write(".zarray", json.dumps(old, indent=2).encode(), durable=True)
             return ZarrArray(location, "zarr", is_flat)
         raw = {"name": "bytes", "configuration": {"endian": "little"}}
+        small = {"name": "zstd", "configuration": {"level": 1, "checksum": True}}
+        lz4 = {"cname": "lz4", "clevel": 1, "shuffle": "shuffle", "typesize": dtype.itemsize, "blocksize": 0}
+        quick = {"name": "blosc", "configuration": lz4}
         sharding = {
             "chunk_shape": stored(chunk),
-            "codecs": [raw, {"name": "zstd", "configuration": {"level": 1, "checksum": True}}],
+            "codecs": [raw, quick, {"name": "crc32c"}] if is_scratch else [raw, small],
             "index_codecs": [raw, {"name": "crc32c"}],
             "index_location": "end",
         }

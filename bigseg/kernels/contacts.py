@@ -30,15 +30,18 @@ from bigseg.kernels.table import Table
 _SUMS = "area", "total", "light", "flat"
 
 
-def find_contacts(labels: Array, values: Array, areas: Triple) -> Table:
-    """Of the faces after a block's voxels. Both arrays have a halo of one voxel; label 0 touches nothing."""
+def find_contacts(labels: Array, values: Array, areas: Triple, regions: int) -> Table:
+    """Of the faces after a block's voxels. Both arrays have a halo of one voxel; label 0 touches nothing.
+
+    `regions` is about how many the block holds.
+    """
     xp, sums = namespace(labels), list[Array]()
 
     def fill(table: Array, slots: int) -> None:
         sums[:] = [xp.zeros((slots + 1, len(_SUMS)), np.uint64)]
         _add_faces(labels, values, table, sums[0], slots, *areas, *interior(labels))
 
-    a, b, lowest, slot = collect_pairs(xp, 1024 + labels.size // 128, VACANT, fill)
+    a, b, lowest, slot = collect_pairs(xp, 1024 + 16 * regions, VACANT, fill)
     columns = dict(zip(_SUMS, sums[0].take(slot, axis=0).T.astype(np.int64, order="C"), strict=True))
     place = (lowest & np.uint64(2**32 - 1)).astype(np.int64)
     key, order = (lowest >> np.uint64(32)).astype(np.uint32), (place >> 2 << RANK_BITS) + (place & 3)

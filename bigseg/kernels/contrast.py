@@ -9,9 +9,10 @@ from functools import cached_property
 
 import numpy as np
 
-from bigseg.geometry import Spacing, Triple, plus, three, triple
+from bigseg.geometry import Spacing, Triple, flat_index, plus, three, triple
 from bigseg.kernels.arrays import Array, namespace, trimmed
 from bigseg.kernels.distance import FARTHEST, Distances
+from bigseg.kernels.jit import Kernel, lane, lanes, row_start, sqrt, team, teams
 from bigseg.kernels.keys import LEVEL_BITS, SIXTEEN_BITS, Levels, Smoothing
 from bigseg.kernels.morphology import box_maximum
 
@@ -19,7 +20,7 @@ WHITE = 2**13  # after `Exposure`; eight times that still fits
 HALF = 2**15
 RADIUS = 2**14  # of a typical nucleus, as a height
 _ROOM_BELOW_BLACK = 4  # times the range; noise must not be cut off before it is smoothed
-_FULL = np.float32(2**16 - 1)
+_DAMPING = int(0.03 * WHITE)  # keeps the noise of dark parts from counting as contrast
 
 
 def both(lower: Array, upper: Array) -> Array:
@@ -43,22 +44,24 @@ class Exposure:
     sigma: Spacing
 
     @cached_property
-    def smoothing(self) -> Smoothing:
-        span = self.white - self.black
-        return Smoothing(Levels(self.black - _ROOM_BELOW_BLACK * span, 2 ** (LEVEL_BITS - 4) / span), self.sigma)
+    def halo(self) -> Triple:
+        return Smoothing(SIXTEEN_BITS, self.sigma).halo
 
     def __call__(self, image: Array) -> Array:
-        xp, zero = namespace(image), _ROOM_BELOW_BLACK * WHITE
-        return (xp.clip(self.smoothing(image) >> np.uint32(5), zero, zero + 2**16 - 1) - np.uint32(zero)).astype(
-            np.uint16
-        )
+        xp, span = namespace(image), self.white - self.black
+        levels = Levels.of_type(image.dtype)
+        if levels is None or levels.scale * span < WHITE:
+            levels = Levels(self.black - _ROOM_BELOW_BLACK * span, 2 ** (LEVEL_BITS - 4) / span)
+        values = Smoothing(levels, self.sigma)(image).view(np.int32).astype(np.float32)
+        values -= np.float32((self.black - levels.lowest) * levels.scale)
+        values *= np.float32(WHITE / (span * levels.scale))
+        return xp.clip(values, 0, 2**16 - 1, out=values).astype(np.uint16)
 
     def further(self, sigma: Spacing) -> Smoothing:
         """What smooths its result to `sigma` in all."""
         rest = np.sqrt(np.square(sigma) - np.square(self.sigma))
-        return Smoothing(
-            SIXTEEN_BITS, three(rest.tolist()), triple(np.maximum(1, np.floor(1.6 * np.array(self.sigma))))
-        )
+        gaps = triple(np.maximum(1, np.floor(1.6 * np.array(self.sigma))))
+        return Smoothing(SIXTEEN_BITS, three(rest.tolist()), gaps, truncate=2.2)
 
 
 def _scaled(diameter: Spacing, share: float, along_z: float = 1) -> Spacing:
@@ -84,15 +87,16 @@ class WallContrast:
 
     @property
     def halo(self) -> Triple:
-        return plus(self._exposure.smoothing.halo, self._surroundings.halo)
+        return plus(self._exposure.halo, self._surroundings.halo)
 
     def __call__(self, image: Array) -> Array:
-        xp, exposed = namespace(image), self._exposure(image)
-        own = trimmed(exposed, self._surroundings.halo).astype(np.float32)
-        whole = (self._surroundings(exposed) >> np.uint32(6)).astype(np.float32) + own + np.float32(int(0.03 * WHITE))
-        # Eight bits of brightness suffice, and take less time to store.
-        light = xp.sqrt(xp.minimum(own, 2 * WHITE - 1) * np.float32(2**16 / (2 * WHITE))).astype(np.uint32)
-        return both(own / whole * _FULL, light << np.uint32(8))
+        exposed, halo = self._exposure(image), self._surroundings.halo
+        around = self._surroundings.in_full_rows(exposed)
+        depth, height, width = trimmed(exposed, halo).shape
+        result = namespace(image).empty((depth, height, width), np.uint32)
+        strides = exposed.shape[1] * exposed.shape[2], exposed.shape[2], flat_index(halo, exposed.shape)
+        _compare(exposed, around, result, depth * height, height, width, *strides)
+        return result
 
 
 @dataclass(frozen=True)
@@ -127,7 +131,7 @@ class BlobContrast:
 
     @property
     def blob_halo(self) -> Triple:
-        return plus(self._exposure.smoothing.halo, self._bands[1].halo)
+        return plus(self._exposure.halo, self._bands[1].halo)
 
     def blobs(self, image: Array) -> tuple[Array, Array]:
         """By how much the image, and the blobs in it, exceed the surroundings; WHITE × 64 is the range of greys."""
@@ -174,3 +178,19 @@ class BlobHeight:
         distance = self._smoothing(self._distances(depth > HALF)) // np.uint32(64 * 256 * FARTHEST // RADIUS)
         peak = upper_half(trimmed(contrast, self.halo))
         return both(trimmed(depth, self.halo), distance + (peak & np.uint16(HALF - 1)) // 7 + (peak & np.uint16(HALF)))
+
+
+@Kernel
+def _compare(
+    exposed: Array, around: Array, result: Array,
+    rows: int, height: int, width: int, plane_stride: int, row_stride: int, first: int,
+) -> None:  # fmt: skip
+    for row in range(team(), rows, teams()):
+        at = first + row_start(row, height, plane_stride, row_stride)
+        for x in range(lane(), width, lanes()):
+            own = np.int32(exposed[at + x])
+            whole = np.int32(np.int32(around[row * row_stride + x] >> np.uint32(6)) + own + _DAMPING)
+            share = np.int32(np.float32(own) / np.float32(whole) * np.float32(65535))
+            # Eight bits of brightness suffice, and take less time to store.
+            light = np.int32(sqrt(np.float32(np.int32(min(own, np.int32(2 * WHITE - 1)) * 4))))
+            result[row * width + x] = np.uint32(share | (light << 24))

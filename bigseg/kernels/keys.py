@@ -56,11 +56,12 @@ class Smoothing:
     levels: Levels
     sigma: Spacing  # in voxels
     gaps: Triple = (1, 1, 1)  # between the taps; an image that is smooth already needs fewer
+    truncate: float = 3
 
     @cached_property
     def _weights(self) -> list[np.ndarray]:
         return [
-            whole_weights(gaussian_weights(sigma, truncate=3), _WEIGHT_BITS)
+            whole_weights(gaussian_weights(sigma, self.truncate), _WEIGHT_BITS)
             for sigma in np.divide(self.sigma, self.gaps)
         ]
 
@@ -71,9 +72,10 @@ class Smoothing:
     def __call__(self, image: Array) -> Array:
         """The levels of `image` less its halo."""
         image = namespace(image).ascontiguousarray(image)
-        return self._smooth(image)[:, :, : image.shape[2] - 2 * self.halo[2]]
+        return self.in_full_rows(image)[:, :, : image.shape[2] - 2 * self.halo[2]]
 
-    def _smooth(self, image: Array) -> Array:
+    def in_full_rows(self, image: Array) -> Array:
+        """The same, at the left of rows that have kept their width."""
         bits = 8 * image.dtype.itemsize
         if self.levels != Levels.of_type(image.dtype):
             image, bits = self._quantise(image), LEVEL_BITS
@@ -99,7 +101,7 @@ class KeyMaker(Smoothing):
 
     def __call__(self, image: Array) -> Array:
         """The keys of `image` less its halo."""
-        return _with_ties(self._smooth(image), image.shape[2] - 2 * self.halo[2])
+        return _with_ties(self.in_full_rows(image), image.shape[2] - 2 * self.halo[2])
 
 
 def _with_ties(levels: Array, width: int) -> Array:

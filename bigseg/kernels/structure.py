@@ -99,7 +99,7 @@ def _scale_space(planes: np.ndarray, scales: np.ndarray, times: int) -> Iterator
     """Each scale that fits the planes so many `times`, with a step and the planes binned by that."""
     step, largest = 1, max(min(planes.shape[1:]) / times, scales[0])
     for sigma in scales[scales <= largest]:
-        if sigma / step > 2.5:
+        if sigma / step > 1.9:
             planes, step = _halved(planes, 2), 2 * step
         yield sigma, step, planes
 

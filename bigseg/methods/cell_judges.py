@@ -29,6 +29,11 @@ class Judges:
     voxel: Spacing  # in diameters of a typical cell
     noise: float  # as a share of the range of greys
 
+    @property
+    def grain(self) -> float:
+        """What is left of the noise after smoothing over a twentieth of a cell."""
+        return min(max(self.noise / prod(max(1, 0.15 / side) for side in self.voxel) ** 0.5, 1e-3), 0.2)
+
     def wall(self, facts: np.ndarray, contacts: Table) -> np.ndarray:
         """The chance that each contact parts two cells."""
         return _trained()["wall"](self.contact_features(facts, contacts))
@@ -43,12 +48,10 @@ class Judges:
         exposure = np.minimum(
             border * np.median(self.voxel) * max(self.voxel) / (voxels * prod(self.voxel)) ** (2 / 3), 4
         )
-        # What is left of the noise after smoothing over a twentieth of a cell.
-        left = self.noise / prod(max(1, 0.15 / side) for side in self.voxel) ** 0.5
-        of_image = (np.full(len(facts), log(each)) for each in (self.voxel[0], min(max(left, 1e-3), 0.2)))
-        grain = np.clip(np.log(voxels * prod(self.voxel) / fragments), -9, 2)
+        of_image = (np.full(len(facts), log(each)) for each in (self.voxel[0], self.grain))
+        fineness = np.clip(np.log(voxels * prod(self.voxel) / fragments), -9, 2)
         greys = 10 * contrast / voxels / 2**16, 10 * floor / 2**32
-        return np.stack([size, light, *greys, exposure, grain, *of_image], axis=1)
+        return np.stack([size, light, *greys, exposure, fineness, *of_image], axis=1)
 
     def contact_features(self, facts: np.ndarray, contacts: Table) -> np.ndarray:
         a, b, regions = contacts.a, contacts.b, self.region_features(facts)

@@ -22,10 +22,10 @@ from bigseg.options import NonNegative
 from bigseg.runtime.plan import Step, Tiling
 from bigseg.runtime.run import Run
 
-ROUNDS = (0.2, 0.4, 0.7, 1.0)  # of --merging; the contacts are judged anew before each
+ROUNDS = (0.3, 0.6, 1.0)  # of --merging; the contacts are judged anew before each
 _ENOUGH_VOXELS = 32  # across a cell
-_SHALLOWEST = 0.0025 * 2**16  # of the contrast's minima
-_SPECK, _SMALLEST = 0.001, 0.02  # of a typical cell's volume
+_SHALLOWEST = 0.0025  # of the contrast's minima, where there is no noise
+_SMALLEST = 0.02  # of a typical cell's volume
 _KEYS = KeyMaker(SIXTEEN_BITS, (0, 0, 0))
 
 
@@ -39,7 +39,7 @@ class Cells(Automatic):
 
     noise: NonNegative | None = None
     """Its standard deviation, in grey levels. Default: estimated."""
-    merging: Annotated[float, Field(ge=0, le=1)] = 0.18
+    merging: Annotated[float, Field(ge=0, le=1)] = 0.12
     """Fragments merge where the chance of a wall between them is below this. Raise it if cells are split."""
     min_size: NonNegative | None = None
     """Smaller cells, in µm³, are flooded by their neighbours. Default: a fiftieth of a typical cell."""
@@ -56,9 +56,10 @@ class Cells(Automatic):
         judges, regions = self.judges(stack), self.fragments(run, stack)
         for share in ROUNDS:
             regions = agglomerate_judged(run, regions, judges.wall, share * self.merging)
-        smallest = _SMALLEST * self._typical_size(stack) if self.min_size is None else stack.voxels_in(self.min_size)
+        if self.min_size and stack.voxels_in(self.min_size) > self._smallest(stack):
+            regions = absorb_small(run, regions, stack.voxels_in(self.min_size))
         least_sure = 0.5 if self.background == "auto" else 1
-        return number(run, absorb_small(run, regions, smallest), lambda table: judges.medium(table) <= least_sure)
+        return number(run, regions, lambda table: judges.medium(table) <= least_sure)
 
     def fragments(self, run: Run, stack: Stack) -> Objects:
         assert self.diameter and self.black is not None and self.white is not None
@@ -67,9 +68,11 @@ class Cells(Automatic):
         walls = Filtered([small], kernel, kernel.halo, run.block, run.device, np.uint32, keeps_zeros=self.black >= 0)
         walls = finer(stored(run, "contrast", walls), step, stack.image.shape, run.block, run.device)
         contrast = Filtered([walls], lower_half, (0, 0, 0), run.block, "cpu", np.uint16)
-        basins = flood_minima(run, "flood", contrast, stack.mask, _KEYS, _SHALLOWEST, 6)
+        basins = flood_minima(
+            run, "flood", contrast, stack.mask, _KEYS, 2**16 * (_SHALLOWEST + 0.7 * self.judges(stack).grain), 6
+        )
         touching = with_contacts(run, basins, walls, self.judges(stack).voxel)
-        return absorb_small(run, touching, _SPECK * self._typical_size(stack))
+        return absorb_small(run, touching, self._smallest(stack))
 
     def judges(self, stack: Stack) -> Judges:
         """A single slice counts as a cut through the cells' middles."""
@@ -81,14 +84,17 @@ class Cells(Automatic):
         widest: Spacing = three(2.0 * _ENOUGH_VOXELS * (side > 1) for side in tiling.shape)
         contrast = filter_cost(tiling, WallContrast(widest, 0, 1).halo, 24, max(4, stack.image.dtype.itemsize))
         reading = filter_cost(tiling, _KEYS.halo, 40, 4)
+        merges = ["absorb", *["link"] * len(ROUNDS), *["absorb"] * bool(self.min_size)]
         return [
             *sample_cost(tiling, stack.image.dtype),
             stored_cost("contrast", tiling, np.dtype(np.uint32), contrast),
             *flood_cost("flood", tiling, np.dtype(np.uint16), _KEYS.halo, reading),
             contacts_cost(tiling, reading),
-            *(step for name in ("absorb", *["link"] * len(ROUNDS), "absorb") for step in merging_cost(name, tiling)),
+            *(step for name in merges for step in merging_cost(name, tiling)),
             *numbering_cost(tiling),
         ]
 
-    def _typical_size(self, stack: Stack) -> float:
-        return np.pi / 6 / np.prod(self.judges(stack).voxel)
+    def _smallest(self, stack: Stack) -> float:
+        """Fragment, in voxels."""
+        usual = _SMALLEST * np.pi / 6 / np.prod(self.judges(stack).voxel)
+        return usual if self.min_size is None else min(usual, stack.voxels_in(self.min_size))

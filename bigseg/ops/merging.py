@@ -123,7 +123,7 @@ def _contacts_of_block(
     else:
         own = own[:3, :3, :3].copy()  # A corner gives the same empty table.
     own, heights = upload(own, device), upload(heights, device)
-    found = find_contacts(own, heights, areas).on_host()
+    found = find_contacts(own, heights, areas, count * box.size // labelled.size).on_host()
     voxel = flat_index(coordinates(found.order >> RANK_BITS, around.shape), values.shape)
     order = ((voxel + flat_index(around.start, values.shape)) << RANK_BITS) + (found.order & 3)
     return found.having(order=order), to_host(light_of_regions(own, heights, count))

@@ -15,7 +15,7 @@ from bigseg.runtime.records import Sections
 from bigseg.runtime.run import Run, fold_step
 
 _LARGEST_BOX = 96, 512, 512
-_SLICES_PER_BOX, _MOST_SLICES, _MOST_PIXELS = 8, 12, 2**20
+_SLICES_PER_BOX, _MOST_SLICES, _MOST_PIXELS = 8, 12, 2**19
 _GOLDEN = (5**0.5 - 1) / 2
 
 
@@ -40,7 +40,7 @@ def sample_of(run: Run, image: Volume, mask: Volume | None) -> Sample | None:
 
 def sample_cost(tiling: Tiling, dtype: np.dtype) -> list[Step]:
     count, box = _first_count(tiling.shape), _boxes(tiling.shape)[0]
-    memory, scratch = 2 * dtype.itemsize * box.size + 200 * _MOST_PIXELS, 8 * _MOST_PIXELS * count
+    memory, scratch = 2 * dtype.itemsize * box.size + 400 * _MOST_PIXELS, 16 * _MOST_PIXELS * count
     return [Step(("sample",), count, host_memory=memory, scratch=scratch), fold_step("sample sum", count)]
 
 
@@ -81,5 +81,5 @@ def _without_padding(planes: np.ndarray, inside: np.ndarray | bool) -> np.ndarra
 
 def _clearest(tables: list[Table]) -> Table:
     slices = Table.concat(tables)
-    most = min(_MOST_SLICES, max(4, _MOST_PIXELS // prod(slices.plane.shape[1:])))
+    most = min(_MOST_SLICES, max(3, _MOST_PIXELS // prod(slices.plane.shape[1:])))
     return slices[np.argsort(-slices.strength, kind="stable")[: min(most, np.count_nonzero(slices.strength))]]

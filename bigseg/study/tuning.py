@@ -77,7 +77,7 @@ def search_space(method: Method, stack: Stack) -> Space:
                 "h": span * np.geomspace(0.002, 0.25, 30),
             }
         case Cells(diameter=float(diameter)):
-            space = {"diameter": diameter * _FACTORS, "merging": [0.03, 0.06, 0.1, 0.18, 0.3, 0.5]}
+            space = {"diameter": diameter * _FACTORS, "merging": [0.03, 0.06, 0.12, 0.2, 0.3, 0.5]}
         case Nuclei(diameter=float(diameter), faintest=float(faintest)):
             space = {
                 "diameter": diameter * _FACTORS,

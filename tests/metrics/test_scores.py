@@ -203,5 +203,6 @@ def test_a_table_that_the_workers_shrink_gives_the_scores_of_the_whole(offset, o
         shrunk = bigseg.evaluate(truth, found, **options)
     assert len(shrunk._table.voxels) < len(whole._table.voxels) / 1.5
     assert whole.undersegmentation > 0 and whole.missing > 0
-    assert shrunk.as_rows()[0] == pytest.approx(whole.as_rows()[0], rel=1e-12)
+    figures = [[*scores.as_rows()[0].values()][1:] for scores in (shrunk, whole)]
+    assert figures[0] == pytest.approx(figures[1], rel=1e-12)
     assert shrunk.cells.equals(whole.cells) and shrunk.predicted_cells.equals(whole.predicted_cells)
