@@ -13,6 +13,8 @@ import torch
 from timing import MEMBRANES, real_case
 
 import bigseg
+from bigseg.io.opening import open_image
+from bigseg.io.selection import Selection
 from bigseg.study.patches import typical_diameter
 
 BUDGETS = {
@@ -40,7 +42,7 @@ def scores(kind, **options):
     simulated = [bigseg.evaluate(truth, bigseg.segment(image, kind(**options))).vji for image, truth in unseen]
     row = [f"{sum(simulated) / len(simulated):.3f}"]
     for image, truth in filter(None, map(real_case, MEMBRANES)):
-        labels = bigseg.io.opening.open_image(truth, bigseg.io.selection.Selection())
+        labels = open_image(truth, Selection())
         scale = {"diameter": typical_diameter(labels.volume(), labels.voxel_size)} if options else {}
         row.append(f"{bigseg.evaluate(truth, bigseg.segment(image, kind(**options, **scale))).vji:.3f}")
     return " | ".join(row)

@@ -23,6 +23,7 @@ from bigseg.kernels.overlap import add_overlaps, count_overlaps
 from bigseg.kernels.partitions import judged_linkage
 from bigseg.kernels.perceptron import UNIT, Committee
 from bigseg.kernels.regions import RegionGraph
+from bigseg.log import log
 from bigseg.methods.cell_judges import WEIGHTS
 from bigseg.methods.cells import ROUNDS
 from bigseg.ops.numbering import number
@@ -132,6 +133,6 @@ def train(examples):
 
 
 if __name__ == "__main__":
-    bigseg.log.log.setLevel("ERROR")
+    log.setLevel("ERROR")
     shapes = tifffile.imread(sys.argv[1]) if sys.argv[1:] else None
     train([found for seed in range(IMAGES) for found in example(seed, shapes)])

@@ -176,8 +176,13 @@ class _Trainer:
 
     def _untrained_card(self) -> Card:
         recipe, architecture = self.recipe, self.options.architecture or self.recipe.architectures[0]
-        sizes = {"width": recipe.width, "levels": recipe.levels, "normalisation": recipe.normalisation}
-        return self.start.card if self.start else Card(method=self.kind.name, architecture=architecture, **sizes)
+        sizes: dict[str, Any] = {
+            "method": self.kind.name,
+            "width": recipe.width,
+            "levels": recipe.levels,
+            "normalisation": recipe.normalisation,
+        }
+        return self.start.card if self.start else Card(architecture=architecture, **sizes)
 
     def _scaled(self, card: Card, examples: list["Example"]) -> Card:
         from bigseg.study.patches import typical_diameter

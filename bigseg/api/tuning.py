@@ -105,7 +105,9 @@ def _open(image: Any, truth: Any, selection: Selection) -> tuple[Selection, Imag
                 raise BigsegError(
                     f"The truth is {alone.shape} and the image {source.shape}. Say where it lies with --roi."
                 )
-            selection = Selection(**selection.model_dump() | {"roi": str(Box(start, plus(start, alone.volume_shape)))})
+            selection = selection.model_copy(
+                update={"roi": [*zip(start, plus(start, alone.volume_shape), strict=True)]}
+            )
         [labels], picture = open_aligned({"the truth": truth}, image, selection)
         source = (picture or source).single_channel()
     if source.size_of("t") > 1:
@@ -270,7 +272,7 @@ class _Search:
             )
             file.write(page.encode())
             log.info(f"Wrote {file.name}; open it in a browser.")
-        return replace(tuning, page=file and file.name)
+        return replace(tuning, page=file.name if file else None)
 
 
 def _spread(values: list[Any], most: int) -> list[Any]:

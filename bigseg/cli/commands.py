@@ -1,5 +1,5 @@
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from inspect import unwrap
 from itertools import zip_longest
@@ -37,24 +37,6 @@ Overwrite = Annotated[
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 Mask = Annotated[str | None, typer.Option(help="A volume over the same space, at any resolution; 0 is left out.")]
 
-_SETTINGS: dict[str, Any] = {"no_args_is_help": True, "add_completion": False, "rich_markup_mode": None}
-app = typer.Typer(pretty_exceptions_enable=False, context_settings={"help_option_names": ["-h", "--help"]}, **_SETTINGS)
-
-
-def _show_version(wanted: bool) -> None:
-    if wanted:
-        print(f"bigseg {bigseg.__version__}")
-        raise typer.Exit
-
-
-@app.callback(help=bigseg.__doc__)
-def _bigseg(
-    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Print the version.")] = False,
-    quiet: Annotated[bool, typer.Option("--quiet", help="Print only results, warnings and errors.")] = False,
-) -> None:
-    if quiet:
-        log.setLevel("WARNING")
-
 
 def _show(result: Any, as_json: bool, written: str | None = None) -> None:
     if isinstance(result, bigseg.Plan | bigseg.Scores | bigseg.Matches | bigseg.Tuning):
@@ -67,24 +49,15 @@ def _show(result: Any, as_json: bool, written: str | None = None) -> None:
         print(json.dumps({"written": names}))
 
 
-def _group(name: str, text: str) -> typer.Typer:
-    app.add_typer(group := typer.Typer(help=text, **_SETTINGS), name=name)
-    return group
-
-
-@app.command()
 @with_options(Execution, without=("dry_run",))
 def demo(
     folder: Directory = "bigseg-demo", overwrite: Overwrite = False, as_json: Json = False, **options: Any
 ) -> None:
-    """Simulate a small organ, segment it, score the result and write a report."""
     _show(bigseg.demo(folder, overwrite=overwrite, **options), as_json)
 
 
-@app.command()
 @with_options(Selection)
 def info(image: Input, as_json: Json = False, **options: Any) -> None:
-    """Describe an image: axes, shape, type and voxel size."""
     facts = bigseg.info(image, **options)
     sizes = " × ".join(f"{size:g}" if size else "unknown" for size in facts["voxel_size"] or ())
     made = facts["bigseg"]
@@ -99,7 +72,6 @@ def info(image: Input, as_json: Json = False, **options: Any) -> None:
     print(json.dumps(facts) if as_json else "\n".join(f"{name:<12}{text}" for name, text in rows.items() if text))
 
 
-@app.command()
 @with_options(Writing, Selection, Execution)
 def convert(
     image: Input,
@@ -110,11 +82,9 @@ def convert(
     as_json: Json = False,
     **options: Any,
 ) -> None:
-    """Copy an image to OME-Zarr or TIFF."""
     _show(unwrap(bigseg.convert)(image, output, labels=labels, **options), as_json)
 
 
-@app.command()
 @with_options(Scoring, Selection, Execution)
 def evaluate(
     truth: Annotated[str, typer.Argument(metavar="TRUTH")],
@@ -126,11 +96,9 @@ def evaluate(
     as_json: Json = False,
     **options: Any,
 ) -> None:
-    """Score a segmentation against the truth."""
     _show(bigseg.evaluate(truth, prediction, out, image=image, mask=mask, overwrite=overwrite, **options), as_json)
 
 
-@app.command()
 @with_options(Measuring, Selection, Execution)
 def measure(
     labels: Labels,
@@ -141,12 +109,10 @@ def measure(
     as_json: Json = False,
     **options: Any,
 ) -> None:
-    """Measure each object's size, shape, neighbours, layer and intensities."""
     result = bigseg.measure(labels, table, image=image, contacts=contacts, overwrite=overwrite, **options)
     _show(result, as_json, written=table)
 
 
-@app.command()
 @with_options(Measuring, Selection, Execution)
 def report(
     labels: Labels,
@@ -156,11 +122,9 @@ def report(
     as_json: Json = False,
     **options: Any,
 ) -> None:
-    """Report on a segmentation that has no truth. With one, use evaluate --out."""
     _show(bigseg.report(labels, page, image=image, overwrite=overwrite, **options), as_json, written=page)
 
 
-@app.command()
 @with_options(Execution)
 def benchmark(
     study: Annotated[str, typer.Argument(metavar="STUDY.toml")],
@@ -168,11 +132,9 @@ def benchmark(
     as_json: Json = False,
     **options: Any,
 ) -> None:
-    """Run and score a study's stacks × methods × artefacts. Runs that are done are not repeated."""
     _show(bigseg.benchmark(study, folder, **options), as_json, written=folder)
 
 
-@app.command()
 @with_options(LaplacianOfGaussian, Selection, Execution)
 def detect(
     image: Input,
@@ -182,11 +144,9 @@ def detect(
     as_json: Json = False,
     **options: Any,
 ) -> None:
-    """Find the centroids of bright blobs, with the Laplacian of Gaussian."""
     _show(bigseg.detect(image, points, mask=mask, overwrite=overwrite, **options), as_json, written=points)
 
 
-@app.command()
 @with_options(Matching, Selection, Execution)
 def match(
     truth: Annotated[str, typer.Argument(metavar="TRUTH")],
@@ -194,21 +154,17 @@ def match(
     as_json: Json = False,
     **options: Any,
 ) -> None:
-    """Pair centroids one to one. Each side is labels, or a table of centroids."""
     _show(bigseg.match(truth, prediction, **options), as_json)
 
 
-@app.command()
 @with_options(Assay, bigseg.DerivativesSum, Selection, Execution, without=("channel",))
 def chimera(
     image: Input, folder: Directory, overwrite: Overwrite = False, as_json: Json = False, **options: Any
 ) -> None:
-    """Score the segmentation of a dense channel against that of a sparse one."""
     method = take(bigseg.DerivativesSum, options)
     _show(bigseg.chimera(image, folder, method, overwrite=overwrite, **options), as_json, written=folder)
 
 
-@app.command(cls=TakingPairs)
 @with_options(Training, Selection, Execution)
 def train(
     method: Annotated[str, typer.Argument(metavar="|".join(kind.name for kind in LEARNED))],
@@ -221,7 +177,6 @@ def train(
     as_json: Json = False,
     **options: Any,
 ) -> None:
-    """Train the network of a learned method."""
     pairs, held_out = (list(zip_longest(names[::2], names[1::2])) for names in (pair or [], validate or []))
     _show(bigseg.train(method, model, pairs, validation=held_out, overwrite=overwrite, **options), as_json, model)
 
@@ -291,19 +246,25 @@ def _add_simulation(group: typer.Typer, kind: type[Simulation]) -> None:
         _show(unwrap(bigseg.simulate)(simulation, folder, **options), as_json)
 
 
-for name, text, add, kinds in (
-    ("segment", "Label the cells or nuclei of an image.", _add_method, METHODS),
-    ("tune", "Find a method's best options: by score with a truth, or else by eye.", _add_tuning, METHODS),
-    ("filter", "Smooth or denoise an image.", partial(_add_filter, bigseg.filter), FILTERS),
-    ("degrade", "Add one of Kar et al.'s artefacts to an image.", partial(_add_filter, bigseg.degrade), ARTEFACTS),
-    ("export", "Write files for a viewer.", _add_viewer, [MorphoNet, Neuroglancer]),
-    (
-        "simulate",
-        "Write DIR/image.zarr and its labels, DIR/truth.zarr.",
-        _add_simulation,
-        [bigseg.Tissue, bigseg.NuclearStain, bigseg.Chimera],
-    ),
-):
-    group = _group(name, text)
-    for kind in kinds:
-        add(group, kind)  # type: ignore[arg-type]
+_GROUPS: dict[str, tuple[Callable[..., None], Sequence[type]]] = {
+    "segment": (_add_method, METHODS),
+    "tune": (_add_tuning, METHODS),
+    "filter": (partial(_add_filter, bigseg.filter), FILTERS),
+    "degrade": (partial(_add_filter, bigseg.degrade), ARTEFACTS),
+    "export": (_add_viewer, [MorphoNet, Neuroglancer]),
+    "simulate": (_add_simulation, [bigseg.Tissue, bigseg.NuclearStain, bigseg.Chimera]),
+}
+
+
+def build(name: str, text: str) -> Any:
+    """One command, or one group of them."""
+    app = typer.Typer(
+        name=name, help=text, add_completion=False, rich_markup_mode=None, no_args_is_help=name in _GROUPS
+    )
+    if name in _GROUPS:
+        add, kinds = _GROUPS[name]
+        for kind in kinds:
+            add(app, kind)
+    else:
+        app.command(name, help=text, cls=TakingPairs)(globals()[name])
+    return typer.main.get_command(app)

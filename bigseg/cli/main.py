@@ -1,7 +1,69 @@
-import sys
+"""The command's first level. It loads a subcommand only to run it, so that `--help` is instant."""
 
-from bigseg.cli.commands import app
+import sys
+from typing import Annotated, Any
+
+import typer
+from typer.core import TyperGroup
+
+import bigseg
 from bigseg.errors import BigsegError
+from bigseg.log import log
+
+COMMANDS = {
+    "demo": "Simulate a small organ, segment it, score the result and write a report.",
+    "segment": "Label the cells or nuclei of an image.",
+    "tune": "Find a method's best options: by score with a truth, or else by eye.",
+    "train": "Train the network of a learned method.",
+    "evaluate": "Score a segmentation against the truth.",
+    "measure": "Measure each object's size, shape, neighbours, layer and intensities.",
+    "report": "Report on a segmentation that has no truth. With one, use evaluate --out.",
+    "detect": "Find the centroids of bright blobs, with the Laplacian of Gaussian.",
+    "match": "Pair centroids one to one. Each side is labels, or a table of centroids.",
+    "chimera": "Score the segmentation of a dense channel against that of a sparse one.",
+    "benchmark": "Run and score a study's stacks × methods × artefacts. Runs that are done are not repeated.",
+    "info": "Describe an image: axes, shape, type and voxel size.",
+    "convert": "Copy an image to OME-Zarr or TIFF.",
+    "filter": "Smooth or denoise an image.",
+    "degrade": "Add one of Kar et al.'s artefacts to an image.",
+    "simulate": "Write DIR/image.zarr and its labels, DIR/truth.zarr.",
+    "export": "Write files for a viewer.",
+}
+
+
+class _Commands(TyperGroup):
+    def list_commands(self, ctx: Any) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: Any, cmd_name: str) -> Any:
+        from bigseg.cli.commands import build
+
+        return build(cmd_name, COMMANDS[cmd_name]) if cmd_name in COMMANDS else None
+
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(list(COMMANDS.items()))
+
+
+_SETTINGS: dict[str, Any] = {"no_args_is_help": True, "add_completion": False, "rich_markup_mode": None}
+app = typer.Typer(
+    cls=_Commands, pretty_exceptions_enable=False, context_settings={"help_option_names": ["-h", "--help"]}, **_SETTINGS
+)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"bigseg {bigseg.__version__}")
+        raise typer.Exit
+
+
+@app.callback(help=bigseg.__doc__)
+def _bigseg(
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Print the version.")] = False,
+    quiet: Annotated[bool, typer.Option("--quiet", help="Print only results, warnings and errors.")] = False,
+) -> None:
+    if quiet:
+        log.setLevel("WARNING")
 
 
 def main() -> None:

@@ -7,7 +7,7 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from bigseg.io.image import Source
-from bigseg.kernels.arrays import to_host
+from bigseg.kernels.arrays import has_only_zeros, to_host
 
 _held: "WeakValueDictionary[str, HeldArray]" = WeakValueDictionary()
 
@@ -39,8 +39,7 @@ class HeldArray(Source):
         return []
 
     def is_zero(self, region: tuple[slice, ...]) -> bool:
-        corner = tuple(part.start for part in region)
-        return isinstance(self.array, np.ndarray) and not (self.array[corner] or self.array[region].any())
+        return isinstance(self.array, np.ndarray) and has_only_zeros(self.array[region])
 
     def fingerprint(self) -> str:
         if isinstance(self.array, np.ndarray):

@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 import numpy as np
 
 from bigseg.geometry import Box, Triple, minus
+from bigseg.kernels.arrays import has_only_zeros
 
 
 class Volume(ABC):
@@ -53,4 +54,4 @@ class Excerpt(Volume):
 
     def is_zero(self, box: Box) -> bool:
         part = self._part(box)
-        return self._is_all_zero or not (part[0].any() or part.any())
+        return self._is_all_zero or has_only_zeros(part)

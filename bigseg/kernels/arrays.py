@@ -26,6 +26,11 @@ def to_host(array: Array) -> np.ndarray:
     return array.get() if on_gpu(array) else array
 
 
+def has_only_zeros(array: np.ndarray) -> bool:
+    """A sparse sample decides most cases."""
+    return not (array[(slice(None, None, 7),) * array.ndim].any() or np.count_nonzero(array))
+
+
 def dense_ranks(chosen: Array) -> Array:
     """0, 1, 2… at the true entries."""
     return namespace(chosen).cumsum(chosen, dtype=np.int32) - np.int32(1)

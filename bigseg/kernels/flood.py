@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from bigseg.geometry import Box, Triple, border_faces, coordinates, flat_index, triple
+from bigseg.geometry import Box, Triple, border_faces, coordinates, flat_index, minus, triple
 from bigseg.kernels.arrays import Array, namespace
 from bigseg.kernels.basins import find_basins, lowest_edges
 from bigseg.kernels.faces import ONE, PaddedBlock, neighbour_steps
 from bigseg.kernels.fragments import Fragments
-from bigseg.kernels.jit import Kernel, atomic_add, row_start, thread, threads
+from bigseg.kernels.jit import Kernel, atomic_add, lane, lanes, row_start, team, teams, thread, threads
 from bigseg.kernels.keys import ABSENT, LOWEST
 from bigseg.kernels.regions import RANK_BITS, RegionGraph, contract, renumbered_edges, spanning_edges
 from bigseg.kernels.runs import Runs, interior
@@ -86,8 +86,10 @@ def _measure(block: PaddedBlock, labels: Array, runs: Runs, count: int, masked: 
                 triple(step * np.subtract(block.volume_shape, 1))
             )
             if (part := block.box if masked else outermost).size:
-                exposed = labels[part.within(padded)][block.keys[part.shifted(triple(step)).within(padded)] == ABSENT]
-                sums[:, BORDER] += xp.bincount(exposed + 1, minlength=count + 1)[1:] if exposed.size else 0
+                first, offset = (flat_index(each, labels.shape) for each in (minus(part.start, padded.start), step))
+                depth, height, width = part.shape
+                geometry = depth * height, height, width, *interior(labels)[3:5], first
+                _count_exposed(block.keys, labels, sums.view(np.uint64), int(offset), *geometry)
     return sums
 
 
@@ -112,3 +114,15 @@ def _sum_runs(
                 own = np.int64(nodes[run]) * MEASUREMENTS
                 atomic_add(sums, own + VOXELS, np.uint64(bounds[run + 1] - bounds[run]))
                 atomic_add(sums, own + BRIGHTNESS, np.uint64(brightness))
+
+
+@Kernel
+def _count_exposed(
+    keys: Array, nodes: Array, sums: Array, offset: int,
+    rows: int, height: int, width: int, plane_stride: int, row_stride: int, first: int,
+) -> None:  # fmt: skip
+    for row in range(team(), rows, teams()):
+        at = first + row_start(row, height, plane_stride, row_stride)
+        for x in range(lane(), width, lanes()):
+            if (keys[at + x + offset] == ABSENT) & (nodes[at + x] >= 0):
+                atomic_add(sums, np.int64(nodes[at + x]) * MEASUREMENTS + BORDER, np.uint64(1))

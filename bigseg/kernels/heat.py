@@ -19,7 +19,8 @@ def heat_flows(mask: np.ndarray) -> np.ndarray:
             for x in range(width):
                 heat[y, x] = (rows[y - 1, x] + rows[y, x] + rows[y + 1, x]) * mask[y, x] * (1 / 9)
     flows = np.zeros((2, height, width), np.float32)
-    for y, x in zip(ys, xs):  # noqa: B905  (Numba's zip has no `strict`)
+    for pixel in range(len(ys)):
+        y, x = ys[pixel], xs[pixel]
         dy, dx = heat[y + 1, x] - heat[y - 1, x], heat[y, x + 1] - heat[y, x - 1]
         length = np.hypot(dy, dx) + 1e-300
         flows[0, y, x], flows[1, y, x] = dy / length, dx / length

@@ -6,6 +6,7 @@ whole graph would get.
 """
 
 from heapq import heapify, heappop, heappush
+from typing import Any
 
 import numba
 import numpy as np
@@ -32,7 +33,9 @@ def link_averages(
         degree[node] += 1
         if node > ends[end ^ 1]:
             edge_between[node * count + ends[end ^ 1]] = end >> 1
-    queue = [(total[e] / area[e], key[e], order[e], area[e], e) for e in np.flatnonzero(total / area < limit)]
+    queue: list[Any] = [
+        (total[e] / area[e], key[e], order[e], area[e], e) for e in np.flatnonzero(total / area < limit)
+    ]
     heapify(queue)
     while queue:
         _, _, _, area_then, edge = heappop(queue)

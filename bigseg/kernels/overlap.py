@@ -16,7 +16,7 @@ def count_overlaps(first: Array, second: Array) -> Table:
     """The columns first, second and voxels, on the host. Ids keep their integer types; memory follows the pairs."""
     if not first.size:
         return Table(first=np.empty(0, first.dtype), second=np.empty(0, second.dtype), voxels=np.empty(0, np.int64))
-    (first_codes, first_ids), (second_codes, second_ids) = _in_32_bits(first), _in_32_bits(second)
+    (first_codes, first_ids), (second_codes, second_ids) = in_32_bits(first), in_32_bits(second)
 
     def fill(table: Array, slots: int) -> None:
         _count(first_codes, second_codes, first.size, table, slots)
@@ -50,7 +50,7 @@ def add_overlaps(tables: Sequence[Table]) -> Table:
     return table.only("first", "second")[starts].having(**sums)
 
 
-def _in_32_bits(labels: Array) -> tuple[Array, np.ndarray | None]:
+def in_32_bits(labels: Array) -> tuple[Array, np.ndarray | None]:
     """Codes for the labels and, unless a cast turns them back, the id of each code."""
     if labels.itemsize <= 4:
         return labels.view(f"u{labels.itemsize}"), None

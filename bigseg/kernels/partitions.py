@@ -21,8 +21,8 @@ def average_linkage(limit: float, graph: RegionGraph, waiting: np.ndarray) -> tu
 
     edges, frozen = add_contacts(graph.edges), waiting.copy()
     ends = np.stack([edges.a, edges.b], axis=1).ravel().astype(np.int64)
-    columns = (column.astype(np.int64) for column in (edges.area, edges.total, edges.key, edges.order))
-    root = link_averages(ends, *columns, frozen, limit * STRONGEST)
+    area, total, key, order = (column.astype(np.int64) for column in (edges.area, edges.total, edges.key, edges.order))
+    root = link_averages(ends, area, total, key, order, frozen, limit * STRONGEST)
     # A region that is not frozen has no weak contact left, and never will.
     graph, new_index = _merged(replace(graph, edges=edges[frozen[root[edges.a]] & frozen[root[edges.b]]]), root)
     return replace(graph, edges=add_contacts(graph.edges)), new_index

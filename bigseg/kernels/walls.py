@@ -1,9 +1,15 @@
 """The faces between voxels of different labels."""
 
+from functools import partial
+
 import numpy as np
 
+from bigseg.geometry import flat_index
 from bigseg.kernels.arrays import Array, namespace, to_host
-from bigseg.kernels.overlap import count_overlaps
+from bigseg.kernels.jit import Kernel, atomic_add, lane, lanes, row_start, team, teams
+from bigseg.kernels.overlap import in_32_bits
+from bigseg.kernels.pairs import collect_pairs, has_room, pair_of, scatter, value_index
+from bigseg.kernels.runs import interior
 from bigseg.kernels.table import Table
 
 
@@ -15,20 +21,34 @@ def _facing(padded: Array, axis: int, step: int) -> tuple[Array, Array]:
     return padded[1:-1, 1:-1, 1:-1], padded[moved]
 
 
-def count_contacts(padded: Array) -> Table:
+def count_contacts(padded: Array, objects: int) -> Table:
     """first < second, and the `faces` that they share across each axis. A block counts those after its voxels."""
-    tables = []
-    for axis in range(3):
-        own, ahead = _facing(padded, axis, 1)
-        differs = own != ahead
-        pairs = count_overlaps(own[differs], ahead[differs])
-        faces = pairs.voxels[:, None] * (np.arange(3) == axis)
-        tables.append(
-            Table(
-                first=np.minimum(pairs.first, pairs.second), second=np.maximum(pairs.first, pairs.second), faces=faces
-            )
-        )
+    (codes, ids), tables = in_32_bits(padded), []
+    for axis, step in enumerate(flat_index(np.eye(3, dtype=int), padded.shape).tolist()):
+        fill = partial(_fill_with_faces, codes, step)
+        a, b, faces = map(to_host, collect_pairs(namespace(padded), 1024 + 16 * objects, np.uint64(0), fill)[:3])
+        a, b = (side.astype(padded.dtype) if ids is None else ids[side] for side in (a, b))
+        faces = faces.view(np.int64)[:, None] * (np.arange(3) == axis)
+        tables.append(Table(first=np.minimum(a, b), second=np.maximum(a, b), faces=faces))
     return Table.concat(tables)
+
+
+def _fill_with_faces(codes: Array, step: int, table: Array, slots: int) -> None:
+    _count_faces(codes, step, table, slots, *interior(codes))
+
+
+@Kernel
+def _count_faces(
+    labels: Array, step: int, table: Array, slots: int,
+    rows: int, height: int, width: int, plane_stride: int, row_stride: int, first: int,
+) -> None:  # fmt: skip
+    for row in range(team(), rows, teams()):
+        at = first + row_start(row, height, plane_stride, row_stride)
+        if has_room(table, slots):
+            for x in range(lane(), width, lanes()):
+                if labels[at + x] != labels[at + x + step]:
+                    pair = pair_of(labels[at + x], labels[at + x + step])
+                    atomic_add(table, value_index(table, slots, pair, scatter(pair, slots)), np.uint64(1))
 
 
 def list_faces(padded: Array) -> Table:

@@ -65,8 +65,8 @@ class Cells(Automatic):
         assert self.diameter and self.black is not None and self.white is not None
         step, diameter = binning(three(4 * n for n in stack.in_voxels(self.diameter / 4)), _ENOUGH_VOXELS)
         kernel, small = WallContrast(diameter, self.black, self.white), coarser(stack.image, step)
-        walls = Filtered([small], kernel, kernel.halo, run.block, run.device, np.uint32, keeps_zeros=self.black >= 0)
-        walls = finer(stored(run, "contrast", walls), step, stack.image.shape, run.block, run.device)
+        computed = Filtered([small], kernel, kernel.halo, run.block, run.device, np.uint32, keeps_zeros=self.black >= 0)
+        walls = finer(stored(run, "contrast", computed), step, stack.image.shape, run.block, run.device)
         contrast = Filtered([walls], lower_half, (0, 0, 0), run.block, "cpu", np.uint16)
         basins = flood_minima(
             run, "flood", contrast, stack.mask, _KEYS, 2**16 * (_SHALLOWEST + 0.7 * self.judges(stack).grain), 6

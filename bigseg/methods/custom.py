@@ -36,7 +36,7 @@ class Custom(Method):
     """Names the function's behaviour. An interrupted run is continued only under the same one."""
 
     def __init__(self, function: Callable[[np.ndarray], Any], halo: Any, **options: Any) -> None:
-        super().__init__(function=function, halo=halo, **options)
+        super().__init__(**{"function": function, "halo": halo, **options})
 
     def segment(self, run: Run, stack: Stack) -> Labels:
         objects = stitch_by_overlap(run, self.function, stack.image, stack.mask, self._tiles(stack))

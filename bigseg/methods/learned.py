@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import partial, reduce
 from math import prod
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -154,4 +154,4 @@ def to_bytes(probabilities: np.ndarray) -> np.ndarray:
 
 def packed(*channels: np.ndarray) -> np.ndarray:
     """Up to four channels of bytes in one uint32 per voxel, the first in the lowest."""
-    return sum((each.view(np.uint8).astype(np.uint32) << 8 * n for n, each in enumerate(channels)), np.uint32(0))
+    return reduce(np.bitwise_or, (each.view("u1").astype("u4") << 8 * n for n, each in enumerate(channels)))

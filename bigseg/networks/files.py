@@ -41,7 +41,8 @@ def build(card: Card) -> Network:
         if card.architecture not in ARCHITECTURES:
             raise BigsegError(f"There is no backbone {card.architecture!r}. Choose from: {', '.join(ARCHITECTURES)}.")
         return SliceMaskRcnn(card)
-    return {"plantseg": BoundaryUNet, "unet-ws": ThreeClassUNet, "cellpose": FlowUNet}[card.method](card)
+    kinds: dict[str, Any] = {"plantseg": BoundaryUNet, "unet-ws": ThreeClassUNet, "cellpose": FlowUNet}
+    return kinds[card.method](card)
 
 
 def encode(contents: dict[str, Any]) -> bytes:

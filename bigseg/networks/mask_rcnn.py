@@ -60,7 +60,8 @@ class SliceMaskRcnn(Network):
         self.detector.train()
         for layer in (each for each in self.modules() if isinstance(each, nn.BatchNorm2d)):
             layer.train(was_training)
-        return sum(self(patches[:, 0], [_instances(labels) for labels in targets[:, 0, 0]]).values())
+        losses = self(patches[:, 0], [_instances(labels) for labels in targets[:, 0, 0]])
+        return torch.stack([each.float() for each in losses.values()]).sum()
 
 
 def _instances(labels: Tensor) -> dict[str, Tensor]:

@@ -19,7 +19,8 @@ def three_classes(labels: np.ndarray, spacing: Spacing, diameter: float) -> np.n
 
     membrane, squares = find_boundaries(labels), np.zeros(labels.shape, np.float32)
     sizes = np.maximum(np.bincount(labels.ravel()), 1)
-    for at, size in zip(np.indices(labels.shape, np.float32, sparse=True), spacing, strict=True):
+    for axis, size in enumerate(spacing):
+        at = np.arange(labels.shape[axis], dtype=np.float32).reshape(-1, *[1] * (2 - axis))
         centres = np.bincount(labels.ravel(), np.broadcast_to(at, labels.shape).ravel()) / sizes
         squares += ((at - np.rint(centres).astype(np.float32)[labels]) * size) ** 2
     centroid = (squares <= max(3 * min(spacing), diameter / 6) ** 2) & (labels > 0)
@@ -41,7 +42,7 @@ def flows(labels: np.ndarray, spacing: Spacing, diameter: float) -> np.ndarray:
 
     result = np.zeros((3, *labels.shape), np.float32)
     for z, plane in enumerate(masks(labels, spacing, diameter)[0]):
-        for number, box in enumerate(ndimage.find_objects(plane), 1):
-            result[:2, z, *box] += heat_flows(np.pad(plane[box] == number, 1))[:, 1:-1, 1:-1]
+        for number, (rows, columns) in enumerate(ndimage.find_objects(plane), 1):
+            result[:2, z, rows, columns] += heat_flows(np.pad(plane[rows, columns] == number, 1))[:, 1:-1, 1:-1]
     result[2] = labels > 0
     return result

@@ -50,4 +50,4 @@ def _of_block(spacing: Spacing, device: Device, box: Box, labels: Volume, *chann
     border = np.concatenate(
         [np.empty(0, labels.dtype), *(labels.read(face).ravel() for face in border_faces(box, labels.shape))]
     )
-    return [objects, count_contacts(padded), count_overlaps(border, border)]
+    return [objects, count_contacts(padded, len(objects)), count_overlaps(border, border)]

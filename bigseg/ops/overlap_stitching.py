@@ -86,7 +86,7 @@ def _checked(result: Any, seen: Box) -> np.ndarray:
 def _label_tiles(
     function: Callable[[np.ndarray], Any], image: Volume, mask: Volume | None, tiles: Tiles, groups: Grid, group: int
 ) -> Sections:
-    sections = {}
+    sections: Sections = {}
     for index in tiles.cores.overlapping(groups[group]):
         core, seen = tiles.cores[index], tiles.seen_by(index)
         labels = np.zeros(seen.shape, np.int64)

@@ -79,11 +79,28 @@ def _threads_client(threads: int, process_id: int) -> Any:
             dashboard_address=DASHBOARD,
             worker_dashboard_address=f"{LOOPBACK}:0",
             silence_logs=logging.CRITICAL,
+            scheduler_kwargs={"dashboard": False},
         )
+        _serve_dashboard_on_demand(cluster.scheduler)
         client = Client(cluster, set_as_default=False)
     atexit.register(cluster.close)
     atexit.register(client.close)
     return client
+
+
+def _serve_dashboard_on_demand(scheduler: Any) -> None:
+    """Bokeh takes longer to import than a small stack to segment, so it waits for the first visitor."""
+    from tornado import web
+
+    class FirstVisit(web.RequestHandler):
+        def get(self) -> None:
+            from distributed.dashboard.scheduler import connect
+
+            scheduler.http_application.applications.remove(waiting)
+            connect(scheduler.http_application, scheduler.http_server, scheduler)
+            self.redirect("/status")
+
+    scheduler.http_application.add_application(waiting := web.Application([("/(?:status)?", FirstVisit)]))
 
 
 @contextmanager

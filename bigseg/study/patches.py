@@ -56,9 +56,8 @@ class Sampler:
         shape = triple(self.patch + 2 * context)
         extent = np.where(np.equal(shape, 1), 1, np.rint(shape * voxel_size / np.array(example.spacing)[axes]))
         inner = np.maximum(1, np.rint(extent * self.patch / shape))
-        box, labels = self._place(
-            example, *(triple(each[np.argsort(axes)]) for each in (inner, (extent - inner) / 2)), rng
-        )
+        sides, margin = (triple(each[np.argsort(axes)]) for each in (inner, (extent - inner) / 2))
+        box, labels = self._place(example, sides, margin, rng)
         ids, labels = np.unique(labels, return_inverse=True)
         labels = np.where(ids == 0, 0, np.arange(1, len(ids) + 1)).astype(np.float32)[labels]
         pair = [
@@ -66,8 +65,8 @@ class Sampler:
             for each in (self._image(example, box, rng), labels)
         ]
         pair = [resized(pair[0], shape), resized(pair[1], shape, "nearest-exact")]
-        pair = _warped(*pair, rng) if self.recipe.is_elastic else pair
-        flips = tuple(np.flatnonzero(rng.random(3) < 0.5))
+        pair = _warped(pair[0], pair[1], rng) if self.recipe.is_elastic else pair
+        flips = tuple(np.flatnonzero(rng.random(3) < 0.5).tolist())
         image, labels = (np.flip(each[0, 0].numpy(), flips) for each in pair)
         targets = self.recipe.targets(labels.astype(np.int32), three(voxel_size), self.diameter)
         return trimmed(image, context), trimmed(targets, [0, *context])
@@ -86,7 +85,7 @@ class Sampler:
         return box, labels
 
     def _image(self, example: Example, box: Box, rng: np.random.Generator) -> np.ndarray:
-        if (choice := rng.integers(len(self.artefacts) + 1)) == len(self.artefacts):
+        if (choice := int(rng.integers(len(self.artefacts) + 1))) == len(self.artefacts):
             voxels = _mirrored(example.image, example.region, box)
         else:
             own = {"seed": int(rng.integers(2**31)), "white": example.brightest}
@@ -100,7 +99,7 @@ def typical_diameter(labels: Volume, spacing: Spacing) -> float | None:
     """From the cells' chords in a few boxes: a ball's mean chord is two thirds of its diameter."""
     side, rng, inside, crossings = np.minimum(labels.shape, 128), np.random.default_rng(0), 0, np.zeros(3)
     for _ in range(16):
-        block = labels.read(Box(start := triple(rng.integers(labels.shape - side + 1)), plus(start, side)))
+        block = labels.read(Box(start := triple(map(rng.integers, labels.shape - side + 1)), plus(start, side)))
         inside += int(np.count_nonzero(block))
         for axis in range(3):
             lines = block.swapaxes(0, axis)

@@ -57,7 +57,8 @@ def fit(
     with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
         torch.manual_seed(schedule.seed)
         network = channels_last(make()).to(device)
-        optimiser, state = schedule.optimiser_for(network), {"step": 0, "losses": [], "recent": [], "least": inf}
+        optimiser = schedule.optimiser_for(network)
+        state: dict[str, Any] = {"step": 0, "losses": [], "recent": [], "least": inf}
         if saved := scratch.read(_CHECKPOINT):
             state = decode(saved, scratch / _CHECKPOINT)
             network.load_state_dict(state["latest"])

@@ -95,8 +95,8 @@ def search_space(method: Method, stack: Stack) -> Space:
                 "floor": np.maximum(0, np.linspace(black, white, 11)[:7]),
                 "split": ["gmm", "kmeans", "watershed"],
             }
-    if isinstance(method, Learned) and (diameter := method.diameter or method.opened().card.diameter):
-        space["diameter"] = diameter * _FACTORS[1:]
+    if isinstance(method, Learned) and (known := method.diameter or method.opened().card.diameter):
+        space["diameter"] = known * _FACTORS[1:]
     if isinstance(method, Boundaries):
         space |= {
             "beta": np.arange(2, 10) / 10,

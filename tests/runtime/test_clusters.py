@@ -124,3 +124,17 @@ def test_a_wrong_cluster_file_is_explained(old, new, message):
     Path("cluster.toml").write_text(CLUSTER_FILE.replace(old, new))
     with pytest.raises(bigseg.BigsegError, match=f"cluster.toml.*{message}"):
         bigseg.segment(IMAGE, METHOD, "out.zarr", cluster="cluster.toml")
+
+
+def test_a_small_job_serves_its_dashboard_to_the_first_visitor():
+    script = """
+import re, sys, urllib.request, numpy, bigseg, bigseg.log
+said = []
+bigseg.log.log.addFilter(lambda record: said.append(record.getMessage()))
+bigseg.segment(numpy.zeros((4, 9, 9)), bigseg.Threshold())
+assert "bokeh.models" not in sys.modules
+address = re.search("Dashboard: ([^ ]*)", " ".join(said))[1]
+for visit in range(2):
+    assert b"Bokeh" in urllib.request.build_opener(urllib.request.ProxyHandler({})).open(address).read()
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)

@@ -4,6 +4,7 @@ import numpy as np
 
 import bigseg
 from support import foam, shards_of
+from support.ideal import flows_on_three_planes, ideal
 
 IMAGE = foam((14, 30, 140), sigma=1.2)
 TYPES = {
@@ -45,7 +46,22 @@ def _nuclei(device):
     return [truth.values, *(bigseg.segment(image, method, device=device).values for method in methods)]
 
 
+def _automatic(device):
+    tissue, stain = bigseg.Tissue(shape=(12, 48, 48), diameter=4), bigseg.NuclearStain(shape=(8, 40, 40))
+    methods = bigseg.Cells(diameter=4), bigseg.Nuclei(diameter=6, elongation=1)
+    pairs = zip((bigseg.simulate(each, device="cpu")[0] for each in (tissue, stain)), methods, strict=True)
+    return [bigseg.segment(image, method, device=device).values for image, method in pairs]
+
+
+def _flows(device):
+    truth = IMAGE[:, :, :40] // 64
+    return _segment(truth, ideal(bigseg.Cellpose, flows_on_three_planes(truth), reach=6), device)
+
+
 WORKLOAD = {
+    "automatic": _automatic,
+    "boundaries": lambda device: _segment(IMAGE, bigseg.Boundaries(), device),
+    "flows": _flows,
     "seeds": lambda device: _segment(IMAGE, bigseg.Mars(h=9, sigma=0, connectivity=26, min_size=200), device),
     "mask": lambda device: _segment(IMAGE, bigseg.Mars(h=9, sigma=0), device, mask=IMAGE[::2, ::2, ::2] < 150),
     "components": lambda device: _segment(IMAGE, bigseg.Threshold(level=150, connectivity=26), device),
@@ -72,7 +88,7 @@ def assert_same_results(name, results, expected):
     for result, wanted in zip(results, expected, strict=True):
         if name.startswith("gaussian"):  # The GPU fuses a float's multiply and add.
             np.testing.assert_allclose(result, wanted, rtol=1e-5, atol=0 if wanted.dtype.kind == "f" else 1)
-        elif name == "nuclei":
+        elif name in ("nuclei", "flows"):
             assert ((result > 0) != (wanted > 0)).mean() < 0.002
             assert bigseg.evaluate(wanted, result, device="cpu").f1 > 0.97
         elif name == "measure float32":  # Sums of fractions depend on their order.

@@ -1,0 +1,83 @@
+from .api.benchmarking import benchmark
+from .api.centroids import chimera, detect, match
+from .api.degradation import degrade
+from .api.demonstration import demo
+from .api.evaluation import evaluate
+from .api.exporting import export
+from .api.images import convert, filter, info, open
+from .api.measurement import measure
+from .api.reporting import report
+from .api.segmentation import segment
+from .api.simulation import simulate
+from .api.training import train
+from .api.tuning import tune
+from .errors import BigsegError
+from .methods.boundaries import Boundaries
+from .methods.cellpose import Cellpose
+from .methods.cells import Cells
+from .methods.custom import Custom
+from .methods.derivatives_sum import DerivativesSum
+from .methods.filters import Deconvolution, Diffusion, Gaussian, Median
+from .methods.mars import Mars
+from .methods.mask_rcnn import MaskRcnn
+from .methods.nuclei import Nuclei
+from .methods.plantseg import PlantSeg
+from .methods.threshold import Threshold
+from .methods.unet_watershed import UNetWatershed
+from .metrics.centroids import Matches
+from .metrics.scores import Scores
+from .runtime.plan import Plan
+from .simulations.artefacts import Blur, Noise, Overexposure, Underexposure
+from .simulations.nuclei import Chimera, NuclearStain
+from .simulations.tissue import Tissue
+from .study.tuning import Tuning
+from .version import __version__
+
+__all__ = [
+    "BigsegError",
+    "Blur",
+    "Boundaries",
+    "Cellpose",
+    "Cells",
+    "Chimera",
+    "Custom",
+    "Deconvolution",
+    "DerivativesSum",
+    "Diffusion",
+    "Gaussian",
+    "Mars",
+    "MaskRcnn",
+    "Matches",
+    "Median",
+    "Noise",
+    "NuclearStain",
+    "Nuclei",
+    "Overexposure",
+    "Plan",
+    "PlantSeg",
+    "Scores",
+    "Threshold",
+    "Tissue",
+    "Tuning",
+    "UNetWatershed",
+    "Underexposure",
+    "__version__",
+    "benchmark",
+    "chimera",
+    "convert",
+    "degrade",
+    "demo",
+    "detect",
+    "evaluate",
+    "export",
+    "filter",
+    "info",
+    "match",
+    "measure",
+    "open",
+    "report",
+    "segment",
+    "simulate",
+    "train",
+    "tune",
+]
