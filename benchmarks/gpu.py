@@ -1,9 +1,10 @@
-"""MARS on a GPU: one block in the GPU's memory, and a large volume from Zarr to Zarr.
+"""On a GPU: one block of MARS in its memory, and the main commands on a large volume from Zarr to Zarr.
 
 python benchmarks/gpu.py FOLDER
 """
 
 import argparse
+import sys
 import tempfile
 from math import prod
 
@@ -40,20 +41,33 @@ def one_block(side, device):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder")
-    parser.add_argument("--shape", default="1024,1536,1536")
+    parser.add_argument("--shape", default="1024,2048,2048")
+    parser.add_argument("--training-region", default="640:896,896:1152,896:1152")
+    parser.add_argument("--steps", default=200)
     parser.add_argument("--sides", type=int, nargs="+", default=[256, 512])
     parser.add_argument("--device", default="gpu")
     arguments = parser.parse_args()
     describe_machine()
-    print_header(f"MARS on {survey(arguments.device)[0]}", "Mvoxel/s")
+    print_header(f"On {survey(arguments.device)[0]}", "Mvoxel/s")
     for side in arguments.sides:
-        print_row(f"one block of {side}³ in memory", f"{one_block(side, arguments.device):,.0f}")
+        print_row(f"MARS, one block of {side}³ in memory", f"{one_block(side, arguments.device):,.0f}")
     with tempfile.TemporaryDirectory(dir=arguments.folder) as folder:
         device, voxels = ["--device", arguments.device], prod(map(int, arguments.shape.split(",")))
         Watched("simulate", "tissue", folder, "--shape", arguments.shape, *device)
-        run = Watched("segment", "mars", f"{folder}/image.zarr", f"{folder}/cells.zarr", *device)
-        print_row(f"Zarr to Zarr, {voxels / 1e9:.2f} Gvoxel, the whole command", f"{voxels / 1e6 / run.seconds:,.0f}")
-        print(f"\n{run.log}")
+        image, labels, model = f"{folder}/image.zarr", f"{folder}/cells.zarr", f"{folder}/model.pt"
+        Watched("simulate", "nuclei", f"{folder}/nuclei", "--shape", arguments.shape, *device)
+        pair = "--pair", image, f"{folder}/truth.zarr", "--roi", arguments.training_region
+        Watched("train", "plantseg", model, *pair, "--steps", arguments.steps, *device)
+        for name, *words in (
+            ("plantseg", "segment", "plantseg", image, labels, "--model", model),
+            ("nuclei", "segment", "nuclei", f"{folder}/nuclei/image.zarr", labels),
+            ("cells", "segment", "cells", image, labels),
+            ("mars", "segment", "mars", image, labels),
+            ("evaluate", "evaluate", f"{folder}/truth.zarr", labels),
+        ):
+            run = Watched(*words, *device, *["--overwrite"] * (name != "evaluate"))
+            print_row(f"{name}, {voxels / 1e9:.2f} Gvoxel, the whole command", f"{voxels / 1e6 / run.seconds:,.0f}")
+            print(run.log, file=sys.stderr)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """The command's first level. It loads a subcommand only to run it, so that `--help` is instant."""
 
+import gc
 import sys
 from typing import Annotated, Any
 
@@ -67,7 +68,11 @@ def _bigseg(
 
 
 def main() -> None:
+    # Searching the libraries' objects for garbage, as they load and at the exit, takes a fifth of a short run.
+    gc.set_threshold(50_000)
     try:
         app(prog_name="bigseg")
     except (BigsegError, OSError) as error:
         sys.exit(f"Error: {error}")
+    finally:
+        gc.freeze()

@@ -65,8 +65,12 @@ def quiet_start(**settings: Any) -> Iterator[None]:
 @cache
 def _threads_client(threads: int, process_id: int) -> Any:
     """It stays for later calls. Its scheduler and worker talk through queues, so there is no port to attack."""
-    from distributed import Client, LocalCluster
+    from distributed import Client, LocalCluster, Worker
     from distributed.comm.inproc import global_manager
+
+    class WithoutDashboard(Worker):
+        def __init__(self, *arguments: Any, **options: Any) -> None:
+            super().__init__(*arguments, **options | {"dashboard": False})
 
     # Left to itself, Dask names the queues after the route to a public address.
     global_manager._ip = global_manager._ip or LOOPBACK
@@ -80,6 +84,7 @@ def _threads_client(threads: int, process_id: int) -> Any:
             worker_dashboard_address=f"{LOOPBACK}:0",
             silence_logs=logging.CRITICAL,
             scheduler_kwargs={"dashboard": False},
+            worker_class=WithoutDashboard,
         )
         _serve_dashboard_on_demand(cluster.scheduler)
         client = Client(cluster, set_as_default=False)

@@ -80,12 +80,14 @@ def _trials(sections: _Sections, folder: str) -> tuple[list[Trial], list[SweepPo
         paths = {
             key: value
             for key, value in entry.items()
-            if key in ("image", "truth", "mask", "path") and isinstance(value, str)
+            if key in ("image", "truth", "mask", "path", "model") and isinstance(value, str)
         }
         return entry | {key: _resolved(value, folder) for key, value in paths.items()}
 
     stacks = _each("stacks", sections.stacks, lambda entry: StackEntry(**located(entry)))
-    methods = _each("methods", sections.methods, lambda entry: _named(entry, "method", [*METHODS, LaplacianOfGaussian]))
+    methods = _each(
+        "methods", sections.methods, lambda entry: _named(located(entry), "method", [*METHODS, LaplacianOfGaussian])
+    )
     spoilers = [
         (CLEAN, None),
         *_each("artefacts", sections.artefacts, lambda entry: _named(entry, "artefact", ARTEFACTS)),
@@ -103,7 +105,7 @@ def _trials(sections: _Sections, folder: str) -> tuple[list[Trial], list[SweepPo
         for name in stack.options:
             _require_known(f"the options of the stack {stack.name!r}", "method", name, dict(methods))
         for name, method in (each for each in methods if isinstance(each[1], Method)):
-            own = type(method)(**(method.model_dump() | stack.options.get(name, {})))
+            own = type(method)(**(method.model_dump() | located(stack.options.get(name, {}))))
             trials += [Trial(stack, name, title, artefact, own) for title, artefact in artefacts.items()]
     for file in files:
         _require_known("[[labels]]", "stack", file.stack, by_name)
