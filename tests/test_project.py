@@ -4,6 +4,7 @@ import shlex
 import subprocess
 import sys
 
+import pytest
 from support import ROOT, cli
 
 LAYERS = [
@@ -32,7 +33,8 @@ def test_imports_point_one_way():
 
 
 def test_the_manuals_commands_and_snippets_run():
-    pages = (ROOT / "docs" / name for name in ("tutorial.md", "nuclei.md"))
+    pytest.importorskip("torch")
+    pages = (ROOT / "docs" / name for name in ("tutorial.md", "python.md", "learned.md", "nuclei.md", "architecture.md"))
     blocks = [block for page in pages for block in re.findall(r"```(sh|python)\n(.*?)```", page.read_text(), re.DOTALL)]
     assert len(blocks) > 6
     for language, code in blocks:

@@ -167,7 +167,8 @@ class _StackRun(_Run):
 
     def _recipe(self) -> Any:
         inputs = [each.fingerprint() for each in (self.image, *self.labels, self.mask) if each]
-        return type(self.trial.source).__name__, self.trial.source.model_dump(), inputs
+        source = self.trial.source
+        return type(source).__name__, source.parameters() if isinstance(source, Method) else source.model_dump(), inputs
 
     def _compute(self) -> list[dict[str, Any]]:
         source = self.trial.source

@@ -56,6 +56,7 @@ def disk_use(folder):
         "segment mars noise.zarr out/o.zarr --sigma 0 --h 20",
         "segment mars noise.zarr out/o.zarr --sigma 0 --h 60 --connectivity 26 --block 128,256,256",
         "segment threshold noise.zarr out/o.zarr --connectivity 26 --block 256,256,256",
+        "segment boundaries noise.zarr out/o.zarr --seed-sigma 0 --roi 0:128,0:256,0:256",
         "filter gaussian noise.zarr out/o.zarr --sigma 3 --block 256,256,256",
     ],
 )
