@@ -26,6 +26,7 @@ ROUNDS = (0.3, 0.6, 1.0)  # of --merging; the contacts are judged anew before ea
 _ENOUGH_VOXELS = 32  # across a cell
 _SHALLOWEST = 0.0025  # of the contrast's minima, where there is no noise
 _SMALLEST = 0.02  # of a typical cell's volume
+_LIKELY_MEDIUM = 0.33  # The judge has learned to count a lost cell twice, so this is an even chance.
 _KEYS = KeyMaker(SIXTEEN_BITS, (0, 0, 0))
 
 
@@ -58,7 +59,7 @@ class Cells(Automatic):
             regions = agglomerate_judged(run, regions, judges.wall, share * self.merging)
         if self.min_size and stack.voxels_in(self.min_size) > self._smallest(stack):
             regions = absorb_small(run, regions, stack.voxels_in(self.min_size))
-        least_sure = 0.5 if self.background == "auto" else 1
+        least_sure = _LIKELY_MEDIUM if self.background == "auto" else 1
         return number(run, regions, lambda table: judges.medium(table) <= least_sure)
 
     def fragments(self, run: Run, stack: Stack) -> Objects:
