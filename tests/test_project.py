@@ -34,7 +34,9 @@ def test_imports_point_one_way():
 
 def test_the_manuals_commands_and_snippets_run():
     pytest.importorskip("torch")
-    pages = (ROOT / "docs" / name for name in ("tutorial.md", "python.md", "learned.md", "nuclei.md", "architecture.md"))
+    pages = (
+        ROOT / "docs" / name for name in ("tutorial.md", "python.md", "learned.md", "nuclei.md", "architecture.md")
+    )
     blocks = [block for page in pages for block in re.findall(r"```(sh|python)\n(.*?)```", page.read_text(), re.DOTALL)]
     assert len(blocks) > 6
     for language, code in blocks:

@@ -82,17 +82,20 @@ def weighted_quantile(values: np.ndarray, share: float, weights: np.ndarray) -> 
 
 
 def blob_diameter(planes: np.ndarray) -> float:
-    """In pixels: from the scale at which the image bulges most in both directions, as stripes and shading do not."""
+    """In pixels: from the scale at which the image bulges most in both directions, as stripes and shading do not.
+
+    Noise of any grain has as many dips as bulges, so the dips are taken off; and more for shot noise, which is skewed.
+    """
     scales, answers, noise = [], [], noise_of(planes)
     for sigma, step, small in _scale_space(planes, _SCALES, 5):
         s = np.pad(blurred(small, sigma / step), ((0, 0), (1, 1), (1, 1)), "edge")
         yy, xx = np.diff(s[:, :, 1:-1], 2, axis=1), np.diff(s[:, 1:-1], 2, axis=2)
-        xy = (s[:, 2:, 2:] + s[:, :-2, :-2] - s[:, 2:, :-2] - s[:, :-2, 2:]) / 2
-        bulge = np.maximum(-(xx + yy) - np.hypot(xx - yy, xy), 0)[:, 1:-1, 1:-1] * ((sigma / step) ** 2 / 2)
-        energy = np.square(bulge, dtype=float).sum() / max(bulge.size, 1)  # of which white noise explains a known part
+        twist = np.hypot(xx - yy, (s[:, 2:, 2:] + s[:, :-2, :-2] - s[:, 2:, :-2] - s[:, :-2, 2:]) / 2)
+        bulges, dips = (np.square(np.maximum(sign * (xx + yy) - twist, 0), dtype=float).mean() for sign in (-1, 1))
         scales.append(np.log(sigma))
-        answers.append(4 * np.log(max(energy - 0.0065 * (noise / sigma) ** 2, energy / 20) + 1e-60) - np.log(sigma))
-    return 3.8 * _mean_of_best(np.array(scales), np.array(answers))
+        excess = bulges - 0.8 * dips - 0.012 * (noise / sigma) ** 2 * (step / sigma) ** 4
+        answers.append(3 * np.log(max(excess, bulges / 100) * (sigma / step) ** 4 + 1e-60) + 0.5 * scales[-1])
+    return 3.6 * _mean_of_best(np.array(scales), np.array(answers))
 
 
 def _scale_space(planes: np.ndarray, scales: np.ndarray, times: int) -> Iterator[tuple[float, int, np.ndarray]]:

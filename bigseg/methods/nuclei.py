@@ -61,7 +61,7 @@ class Nuclei(Automatic):
         if not (self.diameter and self.elongation):
             found = method.with_defaults(diameter=guess.diameter, elongation=1)._with_faintest(part).label(run, part)
             sizes = _measured(found.read(Box.whole(found.shape)), stack.spacing) if found.count else (guess.diameter, 1)
-            method = method.with_defaults(diameter=min(sizes[0], 1.3 * guess.diameter), elongation=sizes[1])
+            method = method.with_defaults(diameter=min(sizes[0], 1.5 * guess.diameter), elongation=sizes[1])
         return method._with_faintest(part)
 
     def label(self, run: Run, stack: Stack) -> Labels:
