@@ -79,7 +79,8 @@ def tune(
     note_missing_voxel_size(source)
     with session_for(execution, client) as session:
         inputs = [source, *([labels] if labels else [])]
-        job = Job("tune", {"repeat": os.urandom(8).hex()}, inputs, source.shape, partial(_cost, labels), session)
+        settings = method.parameters() | searching.model_dump() | {"given": sorted(method.model_fields_set)}
+        job = Job(f"tune {method.name}", settings, inputs, source.shape, partial(_cost, labels), session)
         if execution.dry_run:
             return job.plan()
         background = background_id(session, labels, searching.truth_background) if labels else 0
