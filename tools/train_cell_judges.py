@@ -31,7 +31,7 @@ from bigseg.ops.numbering import number
 sys.path.insert(0, str(Path(__file__).parents[1] / "benchmarks"))
 from microscope import any_tissue
 
-IMAGES = 220
+IMAGES = 200
 rng = np.random.default_rng(0)
 
 
@@ -39,14 +39,14 @@ def example(seed, real_shapes):
     image, truth, voxel_size = any_tissue(seed, real_shapes)
     if seed % 16 == 1:
         image, truth = (each[len(each) // 3][None] for each in (image, truth))
-    if seed % 2 == 0:
+    if seed % 3 == 0:
         kinds = (
             bigseg.Noise(variance=rng.uniform(0.005, 0.08)),
             bigseg.Blur(),
-            bigseg.Overexposure(amount=rng.uniform(0.1, 0.4)),
+            bigseg.Overexposure(),
             bigseg.Underexposure(seed=seed),
         )
-        image = bigseg.degrade(image, kinds[[0, 2, 3, 1, 2, 3, 0, 2][seed // 2 % 8]]).values
+        image = bigseg.degrade(image, kinds[seed // 3 % 4]).values
     return graphs_of(image, truth, voxel_size)
 
 
