@@ -72,6 +72,11 @@ def _moved(offset: np.float32, flow: np.float32, steps: Array, limits: Array, st
 
 
 @Helper
+def _apart(one: np.float32, other: np.float32) -> np.float32:
+    return max(one, other) - min(one, other)
+
+
+@Helper
 def _floor(value: np.float32) -> np.int64:
     return np.int64(value + np.float32(256)) - 256
 
@@ -104,7 +109,7 @@ def _follow(
                     dx = _moved(dx, flow, steps, limits, x, 2)
                     # A point that has arrived rests, or hops to and fro.
                     if turn & 1:
-                        if abs(dz - was_z) + abs(dy - was_y) + abs(dx - was_x) < np.float32(0.02):
+                        if _apart(dz, was_z) + _apart(dy, was_y) + _apart(dx, was_x) < np.float32(0.02):
                             break
                         was_z, was_y, was_x = dz, dy, dx
                 half = np.float32(0.5)
