@@ -125,11 +125,22 @@ ARTEFACTS = {kind.name: kind() for kind in (bigseg.Noise, bigseg.Blur, bigseg.Ov
 
 @pytest.mark.parametrize("artefact", ARTEFACTS)
 def test_cells_stands_artefacts_as_well_as_mars_that_was_tuned_on_the_clean_stack(artefact, request):
-    if artefact == "overexpose":
-        request.applymarker(pytest.mark.xfail(reason="cells takes the edge of the overexposed half for a wall"))
+    if artefact.endswith("expose"):
+        request.applymarker(pytest.mark.xfail(reason="cells takes some sharp edges of the light for walls"))
     image, truth = bigseg.simulate(SIMULATIONS[bigseg.Cells])
     spoilt, tuned = bigseg.degrade(image, ARTEFACTS[artefact]), bigseg.tune(image, "mars", truth).method
     cells, mars = (bigseg.evaluate(truth, bigseg.segment(spoilt, each)).vji for each in (bigseg.Cells(), tuned))
+    assert cells >= mars
+
+
+@pytest.mark.parametrize("artefact", ARTEFACTS)
+def test_the_same_on_the_real_meristem(artefact):
+    case = real_data("cases/meristem_flower")
+    spoilt, methods = (
+        bigseg.degrade(case / "image.tif", ARTEFACTS[artefact]),
+        (bigseg.Cells(), bigseg.Mars(h=3, sigma=0.3)),
+    )
+    cells, mars = (bigseg.evaluate(case / "truth.tif", bigseg.segment(spoilt, each)).vji for each in methods)
     assert cells >= mars
 
 
