@@ -59,7 +59,7 @@ def in_32_bits(labels: Array) -> tuple[Array, np.ndarray | None]:
     xp, flat = namespace(labels), labels.reshape(-1)
     starts_run = xp.concatenate([xp.ones(1, bool), flat[1:] != flat[:-1]])
     ids, codes = xp.unique(flat[starts_run], return_inverse=True)
-    return codes.astype(np.uint32).take(xp.cumsum(starts_run, dtype=np.int32) - 1), to_host(ids)
+    return codes.astype(np.uint32).take(xp.cumsum(starts_run, dtype=np.int32) - 1).reshape(labels.shape), to_host(ids)
 
 
 @Helper

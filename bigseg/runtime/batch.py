@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -18,7 +19,7 @@ from bigseg.log import log
 from bigseg.runtime.batch_file import BatchFile
 from bigseg.runtime.cluster import WORKER_SETTINGS, Cluster, Resources
 from bigseg.runtime.devices import WORKER_PREFIX, Device
-from bigseg.runtime.embedded import DASHBOARD, LOOPBACK, quiet_start
+from bigseg.runtime.embedded import DASHBOARD, LOOPBACK, quiet_start, throwaway_credentials
 
 _CLASSES = {"slurm": "SLURMCluster", "pbs": "PBSCluster", "lsf": "LSFCluster", "sge": "SGECluster"}
 _STATUS = {"slurm": ["squeue", "-h", "-j"], "pbs": ["qstat"], "lsf": ["bjobs"], "sge": ["qstat", "-j"]}
@@ -78,14 +79,25 @@ class Batch(Cluster):
 
     @contextmanager
     def running(self) -> Iterator[None]:
+        self.logs.mkdir(parents=True, exist_ok=True)
+        # Left to itself, dask-jobqueue would remove its copies of the keys only when they are garbage collected.
+        with TemporaryDirectory(prefix=".keys-", dir=self.logs) as private, self._serving(Path(private)):
+            yield
+
+    @contextmanager
+    def _serving(self, private: Path) -> Iterator[None]:
         import dask_jobqueue
         from distributed import Client, Security
 
-        self.logs.mkdir(parents=True, exist_ok=True)
+        files = throwaway_credentials(private)[1]
+        roles = {
+            f"tls_{role}_{part}": files[f"tls_worker_{part}"]
+            for role in ("client", "scheduler")
+            for part in ("cert", "key")
+        }
         with quiet_start():
             self._head = getattr(dask_jobqueue, _CLASSES[self.file.system])(
-                security=Security.temporary() if self.file.tls else None,
-                shared_temp_directory=str(self.logs),
+                security=Security(**files, **roles) if self.file.tls else None,
                 scheduler_options={"dashboard_address": DASHBOARD},
                 silence_logs=logging.CRITICAL,
                 **self.job_options(),

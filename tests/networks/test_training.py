@@ -21,7 +21,7 @@ TINY = {
     bigseg.PlantSeg: (SMALL_3D | {"steps": 100}, 0.6),
     bigseg.UNetWatershed: (SMALL_3D | {"width": 2, "levels": 3, "steps": 200}, 0.3),
     bigseg.Cellpose: (ADAM | {"width": 8, "levels": 3, "patch": 32, "steps": 120, "model_voxel_size": [0.25] * 3}, 0.5),
-    bigseg.MaskRcnn: (ADAM | MASKS | {"steps": 60, "learning_rate": 0.002}, 0),
+    bigseg.MaskRcnn: (ADAM | MASKS | {"steps": 100, "learning_rate": 0.002}, 0),
 }
 
 

@@ -91,7 +91,7 @@ def test_a_cancelled_worker_is_replaced(slurm, tissue):
     assert "Traceback" not in log
     assert "tls://127.0.0.1" in script
     assert "--tls-key" in script
-    assert not list(Path("bigseg-logs").glob(".dask-jobqueue*"))
+    assert not Path(re.search(r"--tls-key (\S+)", script)[1]).parent.exists()
     wait_until(lambda: not slurm.jobs(), 30, 0.3)
 
 

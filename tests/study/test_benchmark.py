@@ -92,7 +92,7 @@ def test_it_continues_after_a_kill_and_redoes_only_what_changed(study, capfd):
     [
         ("sigma = 0.5", "sgima = 0.5", r"\[\[methods\]\] number 1: There is no option 'sgima'"),
         ("[[artefacts]]", "[[artifacts]]", "no option 'artifacts'"),
-        ('method = "mars"', 'method = "marz"', "'marz'; choose from: mars"),
+        ('method = "mars"', 'method = "marz"', "'marz'; choose from: cells, nuclei, mars"),
         ("h = 6", "h = -6", "Invalid h"),
         ("options.MARS", "options.Mars", "'Mars'; choose from: MARS"),
         ('"b/truth.zarr"', '"b/absent.zarr"', "'second'.*absent.zarr does not exist"),
