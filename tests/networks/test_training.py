@@ -16,12 +16,12 @@ from bigseg.study.patches import Example, Sampler, typical_diameter  # noqa: E40
 TISSUE = {"shape": (32, 80, 80), "voxel_size": (0.25,) * 3, "diameter": 3.5, "blur": 0.08, "noise": 0.5, "fading": 0.2}
 SMALL_3D = {"width": 4, "levels": 2, "patch": (16, 24, 24), "batch": 2, "learning_rate": 0.02}
 ADAM = {"optimiser": "adam", "learning_rate": 0.01, "batch": 4}
-MASKS = {"architecture": "resnet18", "width": 8, "patch": 64, "batch": 1}
+MASKS = {"architecture": "resnet18", "width": 16, "patch": 64, "batch": 1}
 TINY = {
     bigseg.PlantSeg: (SMALL_3D | {"steps": 100}, 0.6),
     bigseg.UNetWatershed: (SMALL_3D | {"width": 2, "levels": 3, "steps": 200}, 0.3),
     bigseg.Cellpose: (ADAM | {"width": 8, "levels": 3, "patch": 32, "steps": 120, "model_voxel_size": [0.25] * 3}, 0.5),
-    bigseg.MaskRcnn: (ADAM | MASKS | {"steps": 100, "learning_rate": 0.002}, 0),
+    bigseg.MaskRcnn: (ADAM | MASKS | {"steps": 120, "learning_rate": 0.002}, 0.1),
 }
 
 
