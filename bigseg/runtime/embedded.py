@@ -70,7 +70,8 @@ def _threads_client(threads: int, process_id: int) -> Any:
 
     class WithoutDashboard(Worker):
         def __init__(self, *arguments: Any, **options: Any) -> None:
-            super().__init__(*arguments, **options | {"dashboard": False})
+            options["dashboard"] = False
+            super().__init__(*arguments, **options)
 
     # Left to itself, Dask names the queues after the route to a public address.
     global_manager._ip = global_manager._ip or LOOPBACK
