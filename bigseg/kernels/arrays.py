@@ -31,6 +31,10 @@ def has_only_zeros(array: np.ndarray) -> bool:
     return not (array[(slice(None, None, 7),) * array.ndim].any() or np.count_nonzero(array))
 
 
+def weighted_quantile(values: np.ndarray, share: float, weights: np.ndarray) -> float:
+    return float(np.quantile(values, share, weights=weights, method="inverted_cdf"))
+
+
 def dense_ranks(chosen: Array) -> Array:
     """0, 1, 2… at the true entries."""
     return namespace(chosen).cumsum(chosen, dtype=np.int32) - np.int32(1)

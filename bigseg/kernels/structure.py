@@ -6,6 +6,7 @@ from math import prod, sqrt
 import numpy as np
 
 from bigseg.geometry import Box
+from bigseg.kernels.arrays import weighted_quantile
 from bigseg.kernels.faces import PaddedBlock
 from bigseg.kernels.flood import VOXELS, flood_block
 from bigseg.kernels.keys import ABSENT, SIXTEEN_BITS, TIE_BITS
@@ -75,10 +76,6 @@ def _regions_at(sigma: float, step: int, planes: np.ndarray) -> tuple[float, flo
     weights = np.bincount(regions, walls) * np.minimum(1, 8 * np.bincount(regions, light.ravel()) / areas) + 1e-12
     weights *= np.minimum(1, 2 * weighted_quantile(areas, 0.5, weights / np.sqrt(areas)) / areas)
     return sigma, walls.mean() * (white - black) + 1e-30, step * sqrt(weighted_quantile(areas, 0.5, weights))
-
-
-def weighted_quantile(values: np.ndarray, share: float, weights: np.ndarray) -> float:
-    return float(np.quantile(values, share, weights=weights, method="inverted_cdf"))
 
 
 def blob_diameter(planes: np.ndarray) -> float:

@@ -5,13 +5,12 @@ from pydantic import Field
 
 from bigseg.geometry import Spacing, three
 from bigseg.kernels.contrast import WallContrast, lower_half
-from bigseg.kernels.keys import SIXTEEN_BITS, KeyMaker
 from bigseg.kernels.structure import cell_diameter, noise_of
 from bigseg.methods.automatic import Automatic, binning
 from bigseg.methods.base import Stack
 from bigseg.methods.cell_judges import Judges
 from bigseg.ops.blockwise import Filtered, filter_cost
-from bigseg.ops.flood import flood_cost, flood_minima
+from bigseg.ops.flood import UNSMOOTHED, flood_cost, flood_minima
 from bigseg.ops.merging import absorb_small, agglomerate_judged, contacts_cost, merging_cost, with_contacts
 from bigseg.ops.numbering import Labels, number, numbering_cost
 from bigseg.ops.rescaled import coarser, finer
@@ -27,7 +26,6 @@ _ENOUGH_VOXELS = 32  # across a cell
 _SHALLOWEST = 0.0025  # of the contrast's minima, where there is no noise
 _SMALLEST = 0.02  # of a typical cell's volume
 _LIKELY_MEDIUM = 0.33  # The judge has learned to count a lost cell twice, so this is an even chance.
-_KEYS = KeyMaker(SIXTEEN_BITS, (0, 0, 0))
 
 
 class Cells(Automatic):
@@ -70,7 +68,7 @@ class Cells(Automatic):
         walls = finer(stored(run, "contrast", computed), step, stack.image.shape, run.block, run.device)
         contrast = Filtered([walls], lower_half, (0, 0, 0), run.block, "cpu", np.uint16)
         basins = flood_minima(
-            run, "flood", contrast, stack.mask, _KEYS, 2**16 * (_SHALLOWEST + 0.7 * self.judges(stack).grain), 6
+            run, "flood", contrast, stack.mask, UNSMOOTHED, 2**16 * (_SHALLOWEST + 0.7 * self.judges(stack).grain), 6
         )
         touching = with_contacts(run, basins, walls, self.judges(stack).voxel)
         return absorb_small(run, touching, self._smallest(stack))
@@ -84,12 +82,12 @@ class Cells(Automatic):
     def cost(self, tiling: Tiling, stack: Stack) -> list[Step]:
         widest: Spacing = three(2.0 * _ENOUGH_VOXELS * (side > 1) for side in tiling.shape)
         contrast = filter_cost(tiling, WallContrast(widest, 0, 1).halo, 24, max(4, stack.image.dtype.itemsize))
-        reading = filter_cost(tiling, _KEYS.halo, 40, 4)
+        reading = filter_cost(tiling, UNSMOOTHED.halo, 40, 4)
         merges = ["absorb", *["link"] * len(ROUNDS), *["absorb"] * bool(self.min_size)]
         return [
             *sample_cost(tiling, stack.image.dtype),
             stored_cost("contrast", tiling, np.dtype(np.uint32), contrast),
-            *flood_cost("flood", tiling, np.dtype(np.uint16), _KEYS.halo, reading),
+            *flood_cost("flood", tiling, np.dtype(np.uint16), UNSMOOTHED.halo, reading),
             contacts_cost(tiling, reading),
             *(step for name in merges for step in merging_cost(name, tiling)),
             *numbering_cost(tiling),

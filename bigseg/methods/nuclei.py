@@ -7,17 +7,16 @@ import numpy as np
 
 from bigseg.geometry import Box, Spacing, Triple, plus, three, triple
 from bigseg.io.volume import Volume
-from bigseg.kernels.arrays import Array
+from bigseg.kernels.arrays import Array, weighted_quantile
 from bigseg.kernels.components import ON_EDGE
 from bigseg.kernels.contrast import HALF, RADIUS, WHITE, BlobContrast, BlobHeight, lower_half, upper_half
 from bigseg.kernels.flood import VOXELS
-from bigseg.kernels.keys import SIXTEEN_BITS, KeyMaker
 from bigseg.kernels.morphology import box_maximum
-from bigseg.kernels.structure import blob_diameter, blurred, noise_of, weighted_quantile
+from bigseg.kernels.structure import blob_diameter, blurred, noise_of
 from bigseg.methods.automatic import Automatic, binning
 from bigseg.methods.base import Stack
 from bigseg.ops.blockwise import Filtered, filter_cost
-from bigseg.ops.flood import flood_cost, flood_minima
+from bigseg.ops.flood import UNSMOOTHED, flood_cost, flood_minima
 from bigseg.ops.numbering import Labels, at_least, number, numbering_cost
 from bigseg.ops.rescaled import Cropped, coarser, finer
 from bigseg.ops.sample import Sample, sample_cost
@@ -31,7 +30,6 @@ _ENOUGH_VOXELS = 14  # across a nucleus
 _TRIAL = 5, 9, 9  # diameters
 _LARGEST_TRIAL = 2**23  # voxels
 _SMALLEST, _LARGEST_HOLE = 0.05, 0.25  # of a typical nucleus's volume, and of its diameter squared
-_KEYS = KeyMaker(SIXTEEN_BITS, (0, 0, 0))
 
 
 class Nuclei(Automatic):
@@ -82,7 +80,7 @@ class Nuclei(Automatic):
         hills = finer(hills, step, shape, run.block, run.device)
         inside = view(_is_inside, bool, hills, *([stack.mask] if stack.mask else []))
         pits = Filtered([hills], _upside_down, (0, 0, 0), run.block, "cpu", np.uint16, keeps_zeros=False)
-        regions = flood_minima(run, "flood", pits, inside, _KEYS, self.neck * RADIUS, 6)
+        regions = flood_minima(run, "flood", pits, inside, UNSMOOTHED, self.neck * RADIUS, 6)
         typical = pi / 6 * prod(side or 1.5 for side in voxels)
         smallest = _SMALLEST * typical if self.min_size is None else stack.voxels_in(self.min_size)
         return number(run, regions, lambda table: at_least(smallest, table) & (table.floor >> 16 < HALF))
@@ -95,7 +93,9 @@ class Nuclei(Automatic):
             stored_cost("contrast", tiling, np.dtype(np.uint32), contrast),
             *holes_cost(tiling),
             stored_cost("height", tiling, np.dtype(np.uint32), filter_cost(tiling, BlobHeight(widest).halo, 24, 8)),
-            *flood_cost("flood", tiling, np.dtype(np.uint16), _KEYS.halo, filter_cost(tiling, _KEYS.halo, 40, 4)),
+            *flood_cost(
+                "flood", tiling, np.dtype(np.uint16), UNSMOOTHED.halo, filter_cost(tiling, UNSMOOTHED.halo, 40, 4)
+            ),
             *numbering_cost(tiling),
         ]
 

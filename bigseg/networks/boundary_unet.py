@@ -10,11 +10,10 @@ from torch.nn import functional
 from bigseg.networks.base import Conv3d, Network
 from bigseg.networks.card import Card
 
-# `residual` is pytorch-3dunet's up to 1.3, which Kar et al. used. The others are named by their first version.
-ARCHITECTURES = ("residual", "plain", "residual-1.4", "residual-1.4-unbiased", "residual-1.8.2")
-
 
 class BoundaryUNet(Network):
+    """`residual` is pytorch-3dunet's up to 1.3, as Kar et al. used it. Later ones are named by their first version."""
+
     def __init__(self, card: Card) -> None:
         super().__init__()
         widths, kind = [card.width * 2**level for level in range(card.levels)], card.architecture

@@ -11,6 +11,7 @@ from functools import partial
 import numpy as np
 
 from bigseg.geometry import Triple
+from bigseg.kernels.arrays import weighted_quantile
 from bigseg.kernels.flood import BORDER, BRIGHTNESS, BRIGHTNESS_SHIFT, VOXELS
 from bigseg.kernels.noise import uniform
 from bigseg.kernels.table import Table
@@ -69,7 +70,7 @@ def judge(sample: Table, dimensions: int, is_dark: bool = True) -> Background:
     weight = np.minimum(weight, np.sort(weight)[-min(4, len(sample) // 3 + 2)])
 
     def quantile(values: np.ndarray, share: float, among: np.ndarray) -> float:
-        return np.quantile(values[among], share, weights=weight[among], method="inverted_cdf")
+        return weighted_quantile(values[among], share, weight[among])
 
     everything, darkest = np.ones(len(sample), bool), floor.min()
     cells = (border == 0) | (voxels < 1.5 * _TIMES_LARGER * quantile(voxels, 0.5, everything))

@@ -10,7 +10,7 @@ from bigseg.io.volume import Excerpt, Volume
 from bigseg.kernels.faces import ONE, PaddedBlock
 from bigseg.kernels.flood import MEASUREMENTS, flood_block, flood_plain
 from bigseg.kernels.fragments import Fragments
-from bigseg.kernels.keys import ABSENT, KeyMaker
+from bigseg.kernels.keys import ABSENT, SIXTEEN_BITS, KeyMaker
 from bigseg.kernels.regions import contract, renumbered_edges
 from bigseg.kernels.spill import BOTTOMLESS, FREE
 from bigseg.kernels.table import Table
@@ -19,6 +19,8 @@ from bigseg.ops.stitch import BlockLabeller, Objects, stitch, stitch_cost
 from bigseg.runtime.devices import Device, upload
 from bigseg.runtime.plan import NO_COST, Step, Tiling
 from bigseg.runtime.run import Run
+
+UNSMOOTHED = KeyMaker(SIXTEEN_BITS, (0, 0, 0))  # for a 16-bit relief that is flooded as it is
 
 
 def flood_minima(

@@ -7,9 +7,9 @@ import numpy as np
 from bigseg.geometry import coordinates
 from bigseg.io.volume import Volume
 from bigseg.kernels.arrays import Array
-from bigseg.kernels.keys import LEVEL_BITS, SIXTEEN_BITS, KeyMaker
+from bigseg.kernels.keys import LEVEL_BITS
 from bigseg.ops.components import components, components_cost
-from bigseg.ops.flood import flood_cost, flood_minima
+from bigseg.ops.flood import UNSMOOTHED, flood_cost, flood_minima
 from bigseg.ops.numbering import Labels, at_least, number, numbering_cost
 from bigseg.ops.stitch import Objects
 from bigseg.runtime.plan import Step, Tiling
@@ -17,7 +17,6 @@ from bigseg.runtime.records import Records, Sections
 from bigseg.runtime.run import Run
 
 _DEPTH = 2**15
-_KEYS = KeyMaker(SIXTEEN_BITS, (0, 0, 0))
 
 
 def sunk(levels: Array, is_marker: Array) -> Array:
@@ -27,7 +26,7 @@ def sunk(levels: Array, is_marker: Array) -> Array:
 
 def flood_relief(run: Run, relief: Volume, mask: Volume | None) -> Objects:
     """One region for each 6-connected marker."""
-    return flood_minima(run, "flood", relief, mask, _KEYS, _DEPTH, 6)
+    return flood_minima(run, "flood", relief, mask, UNSMOOTHED, _DEPTH, 6)
 
 
 def flood_seeds(run: Run, relief: Volume, seeds: Volume, mask: Volume | None) -> Labels:
@@ -39,7 +38,7 @@ def flood_seeds(run: Run, relief: Volume, seeds: Volume, mask: Volume | None) ->
 
 
 def relief_cost(tiling: Tiling, relief: Step) -> list[Step]:
-    return flood_cost("flood", tiling, np.dtype(np.uint16), _KEYS.halo, relief)
+    return flood_cost("flood", tiling, np.dtype(np.uint16), UNSMOOTHED.halo, relief)
 
 
 def seeds_cost(tiling: Tiling, relief: Step) -> list[Step]:

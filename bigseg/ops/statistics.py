@@ -8,7 +8,7 @@ import numpy as np
 
 from bigseg.geometry import Box, triple
 from bigseg.io.volume import Volume
-from bigseg.kernels.arrays import to_host
+from bigseg.kernels.arrays import to_host, weighted_quantile
 from bigseg.kernels.histogram import histogram
 from bigseg.kernels.keys import Levels
 from bigseg.runtime.devices import Device, upload
@@ -43,7 +43,7 @@ class Histogram:
     width: float
 
     def quantile(self, share: float) -> float:
-        return float(np.quantile(self.values, share, weights=self.counts, method="inverted_cdf"))
+        return weighted_quantile(self.values, share, self.counts)
 
     def mean_and_deviation(self) -> tuple[float, float]:
         mean = np.average(self.values, weights=self.counts)
