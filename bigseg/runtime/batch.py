@@ -17,15 +17,21 @@ from urllib.parse import urlsplit
 from bigseg.errors import BigsegError
 from bigseg.log import log
 from bigseg.runtime.batch_file import BatchFile
-from bigseg.runtime.cluster import WORKER_SETTINGS, Cluster, Resources
+from bigseg.runtime.cluster import Cluster, Resources
 from bigseg.runtime.devices import WORKER_PREFIX, Device
-from bigseg.runtime.embedded import DASHBOARD, LOOPBACK, quiet_start, throwaway_credentials
+from bigseg.runtime.startup import (
+    DASHBOARD,
+    LOOPBACK,
+    MOST_FAILED_STARTS,
+    WORKER_SETTINGS,
+    quiet_start,
+    throwaway_credentials,
+)
 
 _CLASSES = {"slurm": "SLURMCluster", "pbs": "PBSCluster", "lsf": "LSFCluster", "sge": "SGECluster"}
 _STATUS = {"slurm": ["squeue", "-h", "-j"], "pbs": ["qstat"], "lsf": ["bjobs"], "sge": ["qstat", "-j"]}
 _GPUS = {"slurm": "--gres=gpu:{}", "pbs": "-l ngpus={}", "lsf": '-gpu "num={}"', "sge": "-l gpu={}"}
 _ASSUMED_GPU_MEMORY = 16 * 10**9  # The plan is made before any job runs; blocks that do not fit are split.
-_MOST_FAILED_STARTS = 3  # per job
 
 
 class Batch(Cluster):
@@ -129,7 +135,7 @@ class Batch(Cluster):
                 self._failed_starts += name not in self._joined
                 log.info(f"Job {job.job_id} has ended, and is replaced.")
                 self._head.sync(self._jobs.pop(name).close)
-        if self._failed_starts >= _MOST_FAILED_STARTS * self.file.jobs:
+        if self._failed_starts >= MOST_FAILED_STARTS * self.file.jobs:
             raise BigsegError(f"The batch jobs end before their workers join. See their output in {self.logs}.")
         self._submit()
 

@@ -11,10 +11,6 @@ from bigseg.errors import BigsegError
 from bigseg.log import log
 from bigseg.runtime.devices import Device, survey
 
-# Tasks hold no data that a worker could spill, so one that paused for memory would never go on.
-WORKER_SETTINGS = {f"distributed.worker.memory.{step}": False for step in ("target", "spill", "pause")}
-SCHEDULER_SETTINGS = {"distributed.scheduler.allowed-failures": 6, "distributed.admin.low-level-log-length": 1000}
-
 
 @dataclass(frozen=True)
 class Resources:

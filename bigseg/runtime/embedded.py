@@ -3,21 +3,17 @@
 import atexit
 import logging
 import os
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
-from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
-from bigseg.errors import BigsegError
-from bigseg.runtime.cluster import SCHEDULER_SETTINGS, WORKER_SETTINGS, Cluster, Resources
-from bigseg.runtime.devices import WORKER_PREFIX, survey
+from bigseg.runtime.cluster import Cluster, Resources
+from bigseg.runtime.devices import survey
 from bigseg.runtime.execution import Execution
+from bigseg.runtime.processes import worker_processes
+from bigseg.runtime.startup import DASHBOARD, LOOPBACK, quiet_start
 
-LOOPBACK = "127.0.0.1"
-DASHBOARD = f"{LOOPBACK}:8787"
 _SMALL_JOB_VOXELS = 2**30  # Below this, starting processes costs more than they gain.
 _THREADS_PER_CPU_WORKER = 4
 _THREADS_PER_GPU_WORKER = 16
@@ -48,18 +44,13 @@ class Embedded(Cluster):
             self.client = _threads_client(self.resources.threads, os.getpid())
             yield
         else:
-            with _processes_client(self.resources) as self.client:
+            with worker_processes(self.resources) as self._processes:
+                self.client = self._processes.client
                 yield
 
-
-@contextmanager
-def quiet_start(**settings: Any) -> Iterator[None]:
-    import dask
-
-    # Dask warns of a busy dashboard port, and takes another; we print the address anyway.
-    with dask.config.set(WORKER_SETTINGS | SCHEDULER_SETTINGS | settings), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Port .* is already in use")
-        yield
+    def tend(self) -> None:
+        if not self.in_this_process:
+            self._processes.tend()
 
 
 @cache
@@ -107,52 +98,3 @@ def _serve_dashboard_on_demand(scheduler: Any) -> None:
             self.redirect("/status")
 
     scheduler.http_application.add_application(waiting := web.Application([("/(?:status)?", FirstVisit)]))
-
-
-@contextmanager
-def _processes_client(resources: Resources) -> Iterator[Any]:
-    """Workers are subprocesses, so that a script needs no `__main__` guard, and a killed one is replaced."""
-    from distributed import Client, Scheduler, SpecCluster
-    from distributed.deploy.subprocess import SubprocessWorker
-
-    with TemporaryDirectory(prefix="bigseg-") as private:
-        security, files = throwaway_credentials(Path(private))
-        listening = {"host": LOOPBACK, "protocol": "tls://"}
-        scheduler = {"port": 0, "dashboard": True, "dashboard_address": DASHBOARD, "security": security, **listening}
-        worker = {
-            "nthreads": resources.threads_per_worker,
-            "memory_limit": resources.worker_memory,
-            "dashboard_address": f"{LOOPBACK}:0",
-            "local_directory": private,
-            "death_timeout": 120,
-            "silence_logs": logging.CRITICAL,
-            "config": WORKER_SETTINGS,
-            "security": files,
-            **listening,
-        }
-        workers = {
-            name: {"cls": SubprocessWorker, "options": {"worker_kwargs": {**worker, "name": name}}}
-            for name in (f"{WORKER_PREFIX}{number}" for number in range(resources.workers))
-        }
-        with quiet_start():
-            cluster = SpecCluster(
-                workers, {"cls": Scheduler, "options": scheduler}, security=security, silence_logs=logging.CRITICAL
-            )
-        with cluster, Client(cluster, set_as_default=False, security=security) as client:
-            try:
-                client.wait_for_workers(1, timeout=300)
-            except TimeoutError:
-                raise BigsegError("No worker process started within five minutes.") from None
-            yield client
-
-
-def throwaway_credentials(folder: Path) -> tuple[Any, dict[str, Any]]:
-    """A scheduler runs anyone's code, and loopback is open to every user of the machine."""
-    from distributed import Security
-
-    security = Security.temporary()
-    (folder / "key.pem").write_text(security.tls_worker_key)
-    (folder / "certificate.pem").write_text(security.tls_worker_cert)
-    key, certificate = str(folder / "key.pem"), str(folder / "certificate.pem")
-    files = {"tls_ca_file": certificate, "tls_worker_cert": certificate, "tls_worker_key": key}
-    return security, {"require_encryption": True, **files}

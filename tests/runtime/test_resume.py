@@ -93,6 +93,26 @@ def test_workers_are_killed_and_then_the_driver(tissue, capfd):
     assert finish(tissue, capfd)["write"][1] > 12
 
 
+@pytest.mark.parametrize("victims", ["workers", "nannies"])
+def test_workers_that_are_slow_to_come_back_are_not_given_up(tissue, victims):
+    impatient = os.environ | {"DASK_DISTRIBUTED__DEPLOY__LOST_WORKER_TIMEOUT": "1ms"}
+    with Background(*tissue.arguments, "--workers", 2, env=impatient) as run:
+        run.wait_for(lambda: records("flood"))
+        for process in getattr(run, victims)():
+            process.kill()
+        run.finish()
+    assert snapshot("out.zarr") == tissue.files
+
+
+def test_workers_that_cannot_start_are_reported():
+    Path("sitecustomize.py").write_text("import os, sys\nif 'spec' in sys.orig_argv: os._exit(1)")
+    tifffile.imwrite("image.tif", foam((8, 50, 50)))
+    broken = os.environ | {"PYTHONPATH": os.getcwd()}
+    with Background("segment", "mars", "image.tif", "out.zarr", "--workers", 2, env=broken) as run:
+        assert run.process.wait(120) == 1
+    assert "Error: The worker processes end before they join" in run.log.read_text()
+
+
 def test_torn_and_lost_shards_are_written_again(tissue, capfd):
     die_after(r"-write/0/\d+$", 32, *tissue.arguments)
     torn, lost = (next(Path().glob(f"out.zarr.bigseg/*/result/{shard}")) for shard in ("0/c/0/1/1", "1/c/0/2/2"))
