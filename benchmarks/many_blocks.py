@@ -32,14 +32,14 @@ class Meter(WorkerPlugin):
     def setup(self, worker):
         layout.shard_voxels = lambda shape: self.shard
         worker.read_by_task, worker.most_read = Counter(), Counter()
-        read = folder.Folder.read_versioned
+        read = folder.Folder.read
 
         def counting(*arguments):
-            data, version = read(*arguments)
+            data = read(*arguments)
             worker.read_by_task[worker.get_current_task()] += len(data or b"")
-            return data, version
+            return data
 
-        folder.Folder.read_versioned = counting
+        folder.Folder.read = counting
         self.worker = worker
 
     def transition(self, key, start, finish, **_):

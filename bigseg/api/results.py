@@ -68,7 +68,7 @@ class Product:
                 job.write(partial(product._write, job))
             return open_whole(output.name, Selection())
         self._require_room()
-        source, description = HeldArray(job.compute(self._load)), self.description
+        source, description = HeldArray(job.compute(self._load), is_result=True), self.description
         facts = description.axes, description.voxel_size, description.origin, description.channel_names
         return Image(source, "the result", *facts, provenance=self._provenance(job))
 

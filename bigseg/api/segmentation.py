@@ -31,7 +31,7 @@ def segment(
     client: Any = None,
     **options: Any,
 ) -> Image | Plan:
-    """Segments each time point of one channel, and returns the labels as a lazy `xarray.DataArray`.
+    """Segments each time point of one channel, and returns the labels as an `xarray.DataArray`.
 
     Parameters
     ----------
@@ -41,7 +41,7 @@ def segment(
         Such as `bigseg.Mars(h=2, sigma=0.4)`.
     out
         A name ending in .zarr or .tif. It appears only once it is whole; a call that was interrupted continues when
-        it is repeated. Without it the labels are held in memory.
+        it is repeated. The result then reads it lazily; without it, the labels are held in memory.
     mask
         A volume over the same space, at any resolution. Where it is 0, so are the labels.
     client

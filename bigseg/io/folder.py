@@ -105,7 +105,16 @@ class Folder:
         }
 
     def read(self, name: str, part: slice | None = None) -> bytes | None:
-        return self.read_versioned(name, part)[0]
+        """A `part` must lie within the file."""
+        if not self.is_local:
+            return self.read_versioned(name, part)[0]
+        # Most records take less time to read than tensorstore takes to wake a thread.
+        with storage_errors(f"read {self / name}"), suppress(FileNotFoundError, NotADirectoryError, IsADirectoryError):
+            with open(f"{self.path}/{name}", "rb") as file:
+                span = range(file.seek(0, os.SEEK_END))[part or slice(None)]
+                file.seek(span.start)
+                return file.read(len(span))
+        return None
 
     def read_versioned(self, name: str, part: slice | None = None) -> tuple[bytes | None, bytes]:
         with storage_errors(f"read {self / name}"):

@@ -21,9 +21,9 @@ class HeldArray(Source):
 
     is_held = True
 
-    def __init__(self, array: Any) -> None:
+    def __init__(self, array: Any, is_result: bool = False) -> None:
         self.array, self.shape, self.dtype, self._key = array, tuple(array.shape), np.dtype(array.dtype), uuid4().hex
-        self.is_lazy = hasattr(array, "dask")
+        self.is_lazy, self.is_result = hasattr(array, "dask"), is_result
         _held[self._key] = self
 
     def __reduce__(self) -> tuple[Any, ...]:

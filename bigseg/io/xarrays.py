@@ -34,9 +34,10 @@ def to_xarray(image: Image) -> xarray.DataArray:
     attributes: dict[str, Any] = {"voxel_size": image.voxel_size if any(image.voxel_size) else None}
     if image.provenance:
         attributes["bigseg"] = image.provenance
-    data = lazy_voxels(image)
+    source = image.source
+    data = source.array if isinstance(source, HeldArray) and source.is_result else lazy_voxels(image)
     array = xarray.DataArray(data, coordinates, list(image.axes), attrs=attributes).rename(None)
-    if not isinstance(image.source, HeldArray):
+    if not isinstance(source, HeldArray):
         array.encoding["bigseg"] = (data.name, image)
     return array
 

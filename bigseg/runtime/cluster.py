@@ -29,6 +29,7 @@ class Cluster(ABC):
     resources: Resources
     client: Any  # while running
     in_this_process = False
+    gives_head_start = False  # whether a stage begins on plain threads, and comes to Dask only if it lasts
 
     @abstractmethod
     def running(self) -> AbstractContextManager[None]: ...

@@ -1,7 +1,6 @@
 """Where a task computes."""
 
 import ctypes
-import os
 import sys
 import threading
 from functools import cache
@@ -70,11 +69,11 @@ def upload(array: np.ndarray, device: Device) -> Array:
 
 @cache
 def keep_freed_memory() -> None:
-    """Dask has glibc return every freed array to the system, and faulting the next one in costs as much as a flood."""
-    if "MALLOC_TRIM_THRESHOLD_" in os.environ and sys.platform == "linux":
-        trim_threshold, mmap_threshold = -1, -3
-        ctypes.CDLL(None).mallopt(mmap_threshold, 2**25)
-        ctypes.CDLL(None).mallopt(trim_threshold, 2**27)
+    """glibc returns freed arrays to the system, and faulting the next one in can cost as much as a flood."""
+    if sys.platform == "linux":
+        trim_threshold, top_pad, mmap_threshold = -1, -2, -3
+        for setting, size in ((mmap_threshold, 2**25), (trim_threshold, 2**27), (top_pad, 2**26)):
+            ctypes.CDLL(None).mallopt(setting, size)
 
 
 def gpu_of_worker(name: object, gpus: int) -> int:

@@ -30,6 +30,7 @@ class Embedded(Cluster):
             is_small = voxels < _SMALL_JOB_VOXELS
             workers = 1 if is_small else gpus or max(1, cores // (execution.threads or _THREADS_PER_CPU_WORKER))
             self.in_this_process = is_small and not execution.memory
+            self.gives_head_start = self.in_this_process and not execution.profile
         else:
             self.in_this_process = workers == 1 and not execution.memory
         share = max(1, cores // workers)

@@ -125,6 +125,6 @@ class Record:
             if not str(error.__cause__).startswith("OUT_OF_RANGE"):
                 raise
             data = None
-        if not data or checksum not in (None, crc32(data)):
+        if not data or len(data) < length or checksum not in (None, crc32(data)):
             raise DamagedRecord(self._folder, self._index)
         return data
