@@ -46,6 +46,11 @@ def flat_index(position: Iterable[Any], shape: Triple) -> Any:
     return (z * shape[1] + y) * shape[2] + x
 
 
+def strides(shape: Triple) -> Triple:
+    """What a step along each axis adds to a `flat_index`."""
+    return shape[1] * shape[2], shape[2], 1
+
+
 def coordinates(index: Any, shape: Triple) -> tuple[Any, Any, Any]:
     """The inverse of `flat_index`."""
     row = index // shape[2]

@@ -133,6 +133,8 @@ class Folder:
     def _tree(self) -> Any:
         import fsspec
 
+        if self.is_local:
+            return fsspec.filesystem("file")
         if not self.path.startswith(_S3):
             return fsspec.core.url_to_fs(self.path)[0]
         try:

@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from bigseg.geometry import Triple, flat_index
+from bigseg.geometry import Triple, strides
 from bigseg.kernels.arrays import Array, namespace
+from bigseg.kernels.bits import lowest_bit
 from bigseg.kernels.faces import PaddedBlock, neighbour_steps, rank_among_neighbours
 from bigseg.kernels.jit import (
     Helper,
@@ -44,9 +45,8 @@ def find_basins(block: PaddedBlock, crossings: Table, markers: Array) -> tuple[A
     is_bottom.reshape(-1)[markers] = True
     bottoms = xp.flatnonzero(is_bottom)
     pointer.reshape(-1)[bottoms] = ~xp.arange(1, len(bottoms) + 1, dtype=np.int32)
-    _jump(pointer, further := xp.empty_like(pointer), pointer.size)
-    _jump(further, pointer, pointer.size)
-    del further
+    for start, step in ((pointer.size - 1, -1), (0, 1), (pointer.size - 1, -1)):
+        _sweep(pointer, start, step, pointer.size)
     _reach_bottoms(pointer, pointer.size)
     return xp.invert(pointer, out=pointer), bottoms
 
@@ -54,12 +54,13 @@ def find_basins(block: PaddedBlock, crossings: Table, markers: Array) -> tuple[A
 def lowest_edges(block: PaddedBlock, crossings: Table, basins: Array, count: int) -> Table:
     """The lowest edge between each two of `count` basins. Basin 0, always an edge's `b`, is the halo."""
     keys, offsets = block.keys, block.offsets
-    xp, wanted = namespace(keys), row_buffer(keys, keys.shape[2], np.uint32)
+    xp = namespace(keys)
+    wanted, places = (row_buffer(keys, keys.shape[2], dtype) for dtype in (np.uint32, np.int32))
     ahead = xp.asarray(_directions(block.connectivity, keys.shape))
 
     def fill(table: Array, slots: int) -> None:
         spread = slots // count
-        _offer_inner_edges(keys, basins, table, slots, spread, wanted, ahead, len(ahead), *interior(keys))
+        _offer_inner_edges(keys, basins, table, slots, spread, wanted, places, ahead, len(ahead), *interior(keys))
         _offer_crossings(keys, basins, table, slots, spread, crossings.inside, crossings.outside, len(crossings))
 
     a, b, weight, _ = collect_pairs(xp, count * _SLOTS_PER_BASIN * (1 if block.connectivity == 6 else 2), VACANT, fill)
@@ -71,8 +72,8 @@ def lowest_edges(block: PaddedBlock, crossings: Table, basins: Array, count: int
 
 def _directions(connectivity: int, shape: Triple) -> np.ndarray:
     """For each neighbour that comes later in raster order: its offset, and two at right angles to it, or 0."""
-    steps, strides = neighbour_steps(connectivity)[connectivity // 2 :], flat_index(np.eye(3, dtype=int), shape)
-    return np.array([[step @ strides, *strides[step == 0], 0, 0][:3] for step in steps])
+    steps, offsets = neighbour_steps(connectivity)[connectivity // 2 :], np.array(strides(shape))
+    return np.array([[step @ offsets, *offsets[step == 0], 0, 0][:3] for step in steps])
 
 
 @Kernel
@@ -101,14 +102,12 @@ def _descend(
 
 
 @Kernel
-def _jump(pointer: Array, further: Array, count: int) -> None:
+def _sweep(pointer: Array, start: int, step: int, count: int) -> None:
     # Without branches: a finished voxel reads voxel 0, in the halo, whose bits are all set.
-    for voxel in range(thread(), count, threads()):
-        to = pointer[voxel]
-        for _ in range(2):
-            finished = np.int32(to >> 31)
-            to = np.int32(pointer[to & ~finished] & (to | ~finished))
-        further[voxel] = to
+    for i in range(thread(), count, threads()):
+        to = pointer[start + i * step]
+        finished = np.int32(to >> 31)
+        pointer[start + i * step] = np.int32(pointer[to & ~finished] & (to | ~finished))
 
 
 @Kernel
@@ -132,25 +131,14 @@ def _offer(keys: Array, table: Array, slots: int, spread: int, voxel: int, other
 
 
 @Helper
-def _lowest_bit(bits: int) -> np.int64:
-    """Its position, for up to 16 bits."""
-    bit = bits & -bits
-    return (
-        np.int64((bit & 0xAAAA) != 0)
-        + 2 * np.int64((bit & 0xCCCC) != 0)
-        + 4 * np.int64((bit & 0xF0F0) != 0)
-        + 8 * np.int64(bit > 255)
-    )
-
-
-@Helper
 def _undercuts(keys: Array, basins: Array, voxel: int, other: int, a: int, b: int, key: int) -> bool:
     return (basins[voxel] == a) & (basins[other] == b) & (max(keys[voxel], keys[other]) < key)
 
 
 @Kernel
 def _offer_inner_edges(
-    keys: Array, basins: Array, table: Array, slots: int, spread: int, wanted: Array, ahead: Array, directions: int,
+    keys: Array, basins: Array, table: Array, slots: int, spread: int,
+    wanted: Array, places: Array, ahead: Array, directions: int,
     rows: int, height: int, width: int, plane_stride: int, row_stride: int, first: int,
 ) -> None:  # fmt: skip
     # Most edges have a lower one right beside them. Finding those has no branches, unlike a visit to the table.
@@ -170,11 +158,15 @@ def _offer_inner_edges(
                 needless |= _undercuts(keys, basins, v - along, w - along, a, b, key)
                 needless |= _undercuts(keys, basins, v + along, w + along, a, b, key)
                 wanted[own + x] |= np.uint32(0) if needless else bit
+        end = own + lane()
+        for x in range(lane(), width, lanes()):
+            places[end] = np.int32(x)
+            end += lanes() * np.int64(wanted[own + x] != 0)
         if has_room(table, slots):
-            for x in range(lane(), width, lanes()):
-                bits = np.int64(wanted[own + x])
+            for place in range(own + lane(), end, lanes()):
+                v, bits = at + places[place], np.int64(wanted[own + places[place]])
                 while bits:
-                    v, w = at + x, at + x + ahead[3 * _lowest_bit(bits)]
+                    w = v + ahead[3 * lowest_bit(bits)]
                     _offer(keys, table, slots, spread, v, w, basins[v], basins[w])
                     bits &= bits - 1
 

@@ -4,8 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bigseg.geometry import Box, Spacing, Triple, coordinates, flat_index, triple
+from bigseg.geometry import Box, Spacing, Triple, flat_index, strides, triple
 from bigseg.kernels.arrays import Array, namespace, to_host, trimmed
+from bigseg.kernels.jit import Kernel, thread, threads
 from bigseg.kernels.smooth import gaussian_weights, smooth_floats
 from bigseg.kernels.table import Table
 
@@ -40,21 +41,15 @@ class BlobFinder:
             is_peak &= own >= _shifted(response, reach, step)
         at = xp.stack(xp.nonzero(is_peak), axis=1)
         index = flat_index((at + xp.asarray(reach)).T, response.shape)
-        values, padded = response.take(index), box.grown(reach)
-        for step in sorted(np.ndindex(*(2 * r + 1 for r in reach)), key=lambda s: np.abs(np.subtract(s, reach)).sum())[
-            1:
-        ]:
-            # Of equal maxima the first in raster order stays, but not one in the mirrored halo.
-            other = index + flat_index(np.subtract(step, reach), response.shape)
-            is_real = (
-                Box.whole(shape).shifted(triple(np.negative(padded.start))).holds(coordinates(other, response.shape))
-            )
-            rival = response.take(other)
-            stays = ~is_real | ((rival < values) if step < reach else (rival <= values))
-            at, index, values = at[stays], index[stays], values[stays]
+        # Rivals in the mirrored halo do not count.
+        real = box.grown(reach) & Box.whole(shape)
+        limits = np.subtract([real.start, real.stop], box.grown(reach).start)
+        wins = xp.ones(len(at), bool)
+        _beat_rivals(response, index, wins, len(at), xp.asarray(limits), xp.asarray(reach), *response.shape[1:])
+        at, index = at[wins], index[wins]
 
-        strides = xp.asarray(flat_index(np.eye(3, dtype=int), response.shape))
-        low, high = (to_host(response.take(index[:, None] + sign * strides)).astype(float) for sign in (-1, 1))
+        values, steps = response.take(index), xp.asarray(strides(response.shape))
+        low, high = (to_host(response.take(index[:, None] + sign * steps)).astype(float) for sign in (-1, 1))
         values, voxel = to_host(values).astype(float), to_host(at) + box.start
         bend = 2 * values[:, None] - low - high
         offset = np.divide(high - low, 2 * bend, out=np.zeros_like(bend), where=bend > 0)
@@ -67,3 +62,23 @@ class BlobFinder:
 
 def _shifted(array: Array, halo: Triple, step: np.ndarray) -> Array:
     return array[tuple(slice(h + s, size - h + s) for h, s, size in zip(halo, step, array.shape, strict=True))]
+
+
+@Kernel
+def _beat_rivals(
+    response: Array, peaks: Array, wins: Array, count: int, limits: Array, reach: Array, height: int, width: int
+) -> None:
+    for i in range(thread(), count, threads()):
+        peak, beaten = peaks[i], False
+        z, y, x = peak // (height * width), peak // width % height, peak % width
+        for plane in range(max(z - reach[0], limits[0]), min(z + reach[0] + 1, limits[3])):
+            for row in range(max(y - reach[1], limits[1]), min(y + reach[1] + 1, limits[4])):
+                at = (plane * height + row) * width
+                for rival in range(at + max(x - reach[2], limits[2]), at + min(x + reach[2] + 1, limits[5])):
+                    # Of equal maxima the first in raster order stays.
+                    beaten |= (response[rival] > response[peak]) | (
+                        (response[rival] == response[peak]) & (rival < peak)
+                    )
+            if beaten:
+                wins[i] = False
+                break

@@ -7,21 +7,10 @@ lowest face, by its value, `key`, and its place, `order`. A face's value is the 
 
 import numpy as np
 
-from bigseg.geometry import Triple
+from bigseg.geometry import Triple, strides
 from bigseg.kernels.arrays import Array, namespace
-from bigseg.kernels.jit import (
-    Helper,
-    Kernel,
-    atomic_add,
-    atomic_min,
-    lane,
-    lanes,
-    row_start,
-    team,
-    teams,
-    thread,
-    threads,
-)
+from bigseg.kernels.bits import WORD, differences, lowest_bit
+from bigseg.kernels.jit import Helper, Kernel, atomic_add, atomic_min, row_start, thread, threads
 from bigseg.kernels.pairs import VACANT, collect_pairs, has_room, pair_of, scatter, value_index
 from bigseg.kernels.regions import RANK_BITS
 from bigseg.kernels.runs import interior
@@ -36,10 +25,11 @@ def find_contacts(labels: Array, values: Array, areas: Triple, regions: int) -> 
     `regions` is about how many the block holds.
     """
     xp, sums = namespace(labels), list[Array]()
+    steps = xp.asarray(strides(labels.shape))
 
     def fill(table: Array, slots: int) -> None:
         sums[:] = [xp.zeros((slots + 1, len(_SUMS)), np.uint64)]
-        _add_faces(labels, values, table, sums[0], slots, *areas, *interior(labels))
+        _add_faces(labels, values, table, sums[0], slots, steps, xp.asarray(areas), *interior(labels))
 
     a, b, lowest, slot = collect_pairs(xp, 1024 + 16 * regions, VACANT, fill)
     columns = dict(zip(_SUMS, sums[0].take(slot, axis=0).T.astype(np.int64, order="C"), strict=True))
@@ -79,7 +69,7 @@ def _add_face(
     labels: Array, values: Array, table: Array, sums: Array, slots: int, voxel: int, step: int, axis: int, area: int
 ) -> None:
     a, b = labels[voxel], labels[voxel + step]
-    if (a != b) & (min(a, b) != 0):
+    if min(a, b) != 0:
         one, other, pair = np.int64(values[voxel]), np.int64(values[voxel + step]), pair_of(max(a, b), min(a, b))
         value, at = (one & 0xFFFF) + (other & 0xFFFF), value_index(table, slots, pair, scatter(pair, slots))
         atomic_min(table, at, pair_of(value, 4 * voxel + axis))
@@ -93,16 +83,19 @@ def _add_face(
 
 @Kernel
 def _add_faces(
-    labels: Array, values: Array, table: Array, sums: Array, slots: int, z_area: int, y_area: int, x_area: int,
+    labels: Array, values: Array, table: Array, sums: Array, slots: int, steps: Array, areas: Array,
     rows: int, height: int, width: int, plane_stride: int, row_stride: int, first: int,
 ) -> None:  # fmt: skip
-    for row in range(team(), rows, teams()):
-        at = first + row_start(row, height, plane_stride, row_stride)
-        if has_room(table, slots):
-            for x in range(lane(), width, lanes()):
-                _add_face(labels, values, table, sums, slots, at + x, plane_stride, 0, z_area)
-                _add_face(labels, values, table, sums, slots, at + x, row_stride, 1, y_area)
-                _add_face(labels, values, table, sums, slots, at + x, 1, 2, x_area)
+    for row in range(thread(), rows, threads()):
+        start = first + row_start(row, height, plane_stride, row_stride)
+        for axis in range(3 * np.int64(has_room(table, slots))):
+            for at in range(start, start + width, WORD):
+                faces = differences(labels, at, steps[axis], start + width - at)
+                while faces:
+                    _add_face(
+                        labels, values, table, sums, slots, at + lowest_bit(faces), steps[axis], axis, areas[axis]
+                    )
+                    faces &= faces - 1
 
 
 @Kernel

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 from numba import from_dtype, types
+from numba.core import cgutils
 from numba.core.compiler import Compiler
 from numba.extending import NativeValue, models, register_model, unbox
 
@@ -15,7 +16,7 @@ class NoAliasCompiler(Compiler):
 
 
 class Pointer(types.CPointer):
-    """An array passed as its address. Indexing it skips the test for a negative index."""
+    """An array, seen as its address alone. Indexing it skips the test for a negative index."""
 
 
 def pointer_to(dtype: np.dtype) -> Pointer:
@@ -27,6 +28,7 @@ register_model(Pointer)(models.PointerModel)
 
 
 @unbox(Pointer)
-def _unbox(pointer: Pointer, address: Any, context: Any) -> NativeValue:
-    raw = context.pyapi.long_as_voidptr(address)
-    return NativeValue(context.builder.bitcast(raw, context.context.get_value_type(pointer)))
+def _unbox(pointer: Pointer, array: Any, context: Any) -> NativeValue:
+    """As NumPy's PyArray_DATA: the address is an array's first field. Asking for it in Python takes microseconds."""
+    builder, field_type = context.builder, context.context.get_value_type(pointer).as_pointer()
+    return NativeValue(builder.load(cgutils.pointer_add(builder, array, object.__basicsize__, field_type)))

@@ -2,7 +2,7 @@ import numpy as np
 
 from bigseg.geometry import Triple, ceil_div
 from bigseg.kernels.arrays import Array, namespace
-from bigseg.kernels.jit import Kernel, lane, lanes, team, teams
+from bigseg.kernels.jit import Helper, Kernel, lane, lanes, team, teams
 
 
 def first_of_each(labels: Array, step: Triple) -> Array:
@@ -20,6 +20,13 @@ def mean_of_each(image: Array, step: Triple) -> Array:
     return means if image.dtype.kind == "f" else xp.floor(means + 0.5, out=means).astype(image.dtype)
 
 
+@Helper
+def _mean(image: Array, eighth: float, a: int, b: int, c: int, d: int, x: int, x2: int) -> float:
+    near = eighth * image[a + x] + eighth * image[a + x2] + (eighth * image[b + x] + eighth * image[b + x2])
+    far = eighth * image[c + x] + eighth * image[c + x2] + (eighth * image[d + x] + eighth * image[d + x2])
+    return near + far
+
+
 @Kernel
 def _average(
     image: Array, means: Array, eighth: float, depth: int, height: int, width: int, dz: int, dy: int, dx: int,
@@ -31,8 +38,9 @@ def _average(
         z2, y2 = min(z + dz, depth) - 1, min(y + dy, height) - 1
         a, b = (z * height + y) * width, (z * height + y2) * width
         c, d = (z2 * height + y) * width, (z2 * height + y2) * width
-        for i in range(lane(), new_width, lanes()):
-            x, x2 = i * dx, min(i * dx + dx, width) - 1
-            near = eighth * image[a + x] + eighth * image[a + x2] + (eighth * image[b + x] + eighth * image[b + x2])
-            far = eighth * image[c + x] + eighth * image[c + x2] + (eighth * image[d + x] + eighth * image[d + x2])
-            means[row * new_width + i] = near + far
+        # A constant step lets the first loop vectorise.
+        pairs = width >> 1 if dx == 2 else np.int64(0)
+        for i in range(lane(), pairs, lanes()):
+            means[row * new_width + i] = _mean(image, eighth, a, b, c, d, 2 * i, 2 * i + 1)
+        for j in range(pairs + lane(), new_width, lanes()):
+            means[row * new_width + j] = _mean(image, eighth, a, b, c, d, j * dx, j * dx)

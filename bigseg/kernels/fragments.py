@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from bigseg.geometry import Box, Triple, coordinates, flat_index, plus
+from bigseg.geometry import Box, Triple, coordinates, flat_index, plus, strides
 from bigseg.kernels.arrays import to_host
 from bigseg.kernels.keys import LOWEST
 from bigseg.kernels.regions import RANK_BITS, RegionGraph, spilled
@@ -28,8 +28,7 @@ class Fragments:
             table = Table(length=np.array([box.size], np.int32), node=np.array([len(graph.nodes) - 1], np.int32))
         else:
             table = Table(length=to_host(runs.lengths), node=to_host(runs.values))
-        blocks = Table(start=np.array([box.start]), stop=np.array([box.stop]), runs=np.array([len(table)]))
-        return Fragments(blocks, table, graph)
+        return Fragments(one_block(box, table), table, graph)
 
     @staticmethod
     def empty(box: Box, measurements: int) -> "Fragments":
@@ -38,16 +37,16 @@ class Fragments:
     @staticmethod
     def of_plain(box: Box, volume_shape: Triple, sums: np.ndarray) -> "Fragments":
         """For a box whose voxels and neighbours all have the lowest key: one edge a face stands for all of them."""
-        first, strides = flat_index(box.start, volume_shape), flat_index(np.eye(3, dtype=int), volume_shape)
+        first, steps = flat_index(box.start, volume_shape), np.array(strides(volume_shape))
         back = np.flatnonzero(np.array(box.start) > 0)
         ahead = np.flatnonzero(np.less(box.stop, volume_shape))
         links = Table(
             node=np.zeros(len(back), np.int32),
-            voxel=first - strides[back],
+            voxel=first - steps[back],
             key=np.full(len(back), LOWEST, np.uint32),
             order=(first << RANK_BITS) + back,
         )
-        ports = Table(node=np.zeros(len(ahead), np.int32), voxel=first + (strides * np.subtract(box.shape, 1))[ahead])
+        ports = Table(node=np.zeros(len(ahead), np.int32), voxel=first + (steps * np.subtract(box.shape, 1))[ahead])
         return Fragments.of_block(box, None, RegionGraph(_plain_node(first, sums), links=links, ports=ports))
 
     @staticmethod
@@ -65,6 +64,11 @@ class Fragments:
             for part, index in zip(parts, own_indices, strict=True)
         ]
         return Fragments(Table.concat([part.blocks for part in parts]), Table.concat(runs), graph)
+
+
+def one_block(box: Box, runs: Table) -> Table:
+    """The `blocks` of runs that cover `box` in raster order."""
+    return Table(start=np.array([box.start]), stop=np.array([box.stop]), runs=np.array([len(runs)]))
 
 
 def _plain_node(voxel: int, sums: np.ndarray) -> Table:

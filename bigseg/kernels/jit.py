@@ -79,9 +79,8 @@ class Kernel(Helper):
             flat = tuple(_checked(a).reshape(-1) if on_gpu(a) else np.asarray(a)[()] for a in arguments)
             self.gpu((GPU_TEAMS,), (GPU_LANES,), flat)
             return
-        signature: Any = tuple([a.dtype if type(a) is np.ndarray else type(a) for a in arguments])
-        addresses = [_checked(a).ctypes.data if type(a) is np.ndarray else a for a in arguments]
-        _entry_point(self, signature)(*addresses)
+        signature: Any = tuple([_checked(a).dtype if type(a) is np.ndarray else type(a) for a in arguments])
+        _entry_point(self, signature)(*arguments)
 
 
 def _checked(array: Array) -> Array:

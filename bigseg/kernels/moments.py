@@ -47,7 +47,7 @@ def object_sums(labels: Array, box: Box, channels: Sequence[Array], spacing: Spa
     least = xp.full((len(ids), EXTREMES + 2 * len(channels)), _HIGHEST)
     rows = runs.first_of_row, runs.bounds, objects, sums, sums.shape[1], least, least.shape[1], layout[0]
 
-    exposed, offsets = xp.zeros(box.shape, np.uint32), flat_index(neighbour_steps(26).T, labels.shape)
+    exposed, offsets = xp.empty(box.shape, np.uint32), flat_index(neighbour_steps(26).T, labels.shape)
     _expose(labels, exposed, xp.asarray(offsets), xp.asarray(surface_weights(spacing)[0]), *layout)
     _sum_shapes(exposed, *rows, *box.shape[1:], *box.start)
     for number, image in enumerate(channels):
@@ -70,12 +70,12 @@ def _expose(
 ) -> None:  # fmt: skip
     for row in range(team(), rows, teams()):
         at = first + row_start(row, height, plane_stride, row_stride)
-        for n in range(13):
-            offset, weight = offsets[n], weights[n]
-            for x in range(lane(), width, lanes()):
-                own = labels[at + x]
-                differing = np.uint32(labels[at + x + offset] != own) + np.uint32(labels[at + x - offset] != own)
-                exposed[row * width + x] += weight * differing
+        for x in range(lane(), width, lanes()):
+            own, area = labels[at + x], np.uint32(0)
+            for n in range(13):
+                ahead, behind = labels[at + x + offsets[n]] != own, labels[at + x - offsets[n]] != own
+                area = np.uint32(area + (weights[n] & -np.int32(ahead)) + (weights[n] & -np.int32(behind)))
+            exposed[row * width + x] = area
 
 
 @Kernel

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from bigseg.kernels.arrays import Array, namespace, to_host
+from bigseg.kernels.bits import WORD, differences, lowest_bit
 from bigseg.kernels.jit import Helper, Kernel, atomic_add, thread, threads
 from bigseg.kernels.pairs import VACANT, collect_pairs, has_room, pair_of, scatter, value_index
 from bigseg.kernels.table import Table
@@ -72,11 +73,11 @@ def _add(table: Array, slots: int, pair: np.uint64, voxels: int) -> None:
 def _count(first: Array, second: Array, count: int, table: Array, slots: int) -> None:
     for start in range(thread() * _SEGMENT, count, threads() * _SEGMENT):
         if has_room(table, slots):
-            stop = min(start + _SEGMENT, count)
-            since, held = start, pair_of(first[start], second[start])
-            for i in range(start + 1, stop):
-                pair = pair_of(first[i], second[i])
-                if pair != held:
-                    _add(table, slots, held, i - since)
-                    since, held = i, pair
-            _add(table, slots, held, stop - since)
+            since, last = start, min(start + _SEGMENT, count) - 1
+            for at in range(start, last, WORD):
+                ends = differences(first, at, 1, last - at) | differences(second, at, 1, last - at)
+                while ends:
+                    end = at + lowest_bit(ends)
+                    _add(table, slots, pair_of(first[end], second[end]), end + 1 - since)
+                    since, ends = end + 1, ends & (ends - 1)
+            _add(table, slots, pair_of(first[last], second[last]), last + 1 - since)

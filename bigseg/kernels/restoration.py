@@ -27,6 +27,8 @@ def diffuse(image: Array, kappa: float, iterations: int) -> Array:
 def deconvolve(image: Array, weights: Sequence[np.ndarray], iterations: int) -> Array:
     """For a separable point spread. The halo is twice its radius per iteration. Negative values count as 0."""
     xp, radius = namespace(image), np.array([len(side) - 1 for side in weights])
+    if len(image) > 1 and not (radius[0] or on_gpu(image)):  # A slice stays in the cache.
+        return np.concatenate([deconvolve(plane[None], weights, iterations) for plane in image])
     estimate = observed = xp.maximum(image.astype(np.result_type(image.dtype, np.float32)), 0)
     for _ in range(iterations):
         ratio = trimmed(observed, radius) / xp.maximum(smooth_floats(estimate, weights), 1e-20)

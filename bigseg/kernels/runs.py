@@ -6,7 +6,9 @@ import numpy as np
 
 from bigseg.geometry import Box, Triple, flat_index, minus, triple
 from bigseg.kernels.arrays import Array, namespace
+from bigseg.kernels.bits import WORD, differences, lowest_bit
 from bigseg.kernels.jit import Kernel, row_start, thread, threads
+from bigseg.kernels.table import Table
 
 
 def interior(padded: Array) -> tuple[int, int, int, int, int, int]:
@@ -15,6 +17,13 @@ def interior(padded: Array) -> tuple[int, int, int, int, int, int]:
     row_stride = width + 2
     plane_stride = row_stride * (height + 2)
     return depth * height, height, width, plane_stride, row_stride, plane_stride + row_stride + 1
+
+
+def runs_of(values: np.ndarray) -> Table:
+    """The `start`, `length` and `value` of each run of equal values, in raster order and across rows."""
+    flat = values.reshape(-1)
+    starts = np.flatnonzero(np.r_[True, flat[1:] != flat[:-1]])
+    return Table(start=starts, length=np.diff(starts, append=flat.size).astype(np.int32), value=flat[starts])
 
 
 @dataclass(frozen=True)
@@ -98,14 +107,14 @@ def _list_runs(
     for row in range(thread(), rows, threads()):
         at = first + row_start(row, height, plane_stride, row_stride)
         run = np.int64(first_of_row[row])
-        if first_of_row[row + 1] > run + 1:
-            # Writing at every voxel is cheaper than a branch that cannot be predicted.
-            for x in range(1, width):
-                bounds[run + 1] = np.int32(row * width + x)
-                run += np.int64(labels[at + x - 1] != labels[at + x])
-        bounds[run + 1] = np.int32((row + 1) * width)
-        for each in range(np.int64(first_of_row[row]), run + 1):
-            values[each] = labels[at + bounds[each + 1] - 1 - row * width]
+        for x in range(0, width, WORD):
+            ends = differences(labels, at + x, 1, width - x)
+            if x + WORD >= width:
+                ends |= np.int64(1) << (width - 1 - x)
+            while ends:
+                end = x + lowest_bit(ends)
+                bounds[run + 1], values[run] = np.int32(row * width + end + 1), labels[at + end]
+                run, ends = run + 1, ends & (ends - 1)
 
 
 @Kernel

@@ -110,10 +110,12 @@ def _smooth_integers(
     radius: int, step: int, stretches: int, stride: int, length: int,
 ) -> None:  # fmt: skip
     own, per_stretch = team() * SEGMENT, (length + SEGMENT - 1) // SEGMENT
-    half, bits = np.uint64((1 << shift) >> 1), np.uint64(shift & 31)
+    bits, half_bit, rounds = np.uint64(shift & 31), np.uint64((shift - 1) & 31), np.uint64(shift > 0)
     for segment in range(team(), stretches * per_stretch, teams()):
         stretch, start = segment // per_stretch, segment % per_stretch * SEGMENT
         at, count = stretch * stride + start + radius * step, min(length - start, SEGMENT)
         _sum_taps(image, at, sums, own, weights, radius, step, count)
         for x in range(lane(), count, lanes()):
-            result[stretch * length + start + x] = np.uint32((np.uint64(sums[own + x]) + half) >> bits)
+            # Adding a half first could carry, which would keep the compiler from using lanes of 32 bits.
+            total = np.uint64(sums[own + x])
+            result[stretch * length + start + x] = np.uint32((total >> bits) + ((total >> half_bit) & rounds))

@@ -4,9 +4,10 @@ from functools import partial
 
 import numpy as np
 
-from bigseg.geometry import flat_index
+from bigseg.geometry import strides
 from bigseg.kernels.arrays import Array, namespace, to_host
-from bigseg.kernels.jit import Kernel, atomic_add, lane, lanes, row_start, team, teams
+from bigseg.kernels.bits import WORD, differences, lowest_bit
+from bigseg.kernels.jit import Kernel, atomic_add, row_start, thread, threads
 from bigseg.kernels.overlap import in_32_bits
 from bigseg.kernels.pairs import collect_pairs, has_room, pair_of, scatter, value_index
 from bigseg.kernels.runs import interior
@@ -24,7 +25,7 @@ def _facing(padded: Array, axis: int, step: int) -> tuple[Array, Array]:
 def count_contacts(padded: Array, objects: int) -> Table:
     """first < second, and the `faces` that they share across each axis. A block counts those after its voxels."""
     (codes, ids), tables = in_32_bits(padded), []
-    for axis, step in enumerate(flat_index(np.eye(3, dtype=int), padded.shape).tolist()):
+    for axis, step in enumerate(strides(padded.shape)):
         fill = partial(_fill_with_faces, codes, step)
         a, b, faces = map(to_host, collect_pairs(namespace(padded), 1024 + 16 * objects, np.uint64(0), fill)[:3])
         a, b = (side.astype(padded.dtype) if ids is None else ids[side] for side in (a, b))
@@ -42,12 +43,14 @@ def _count_faces(
     labels: Array, step: int, table: Array, slots: int,
     rows: int, height: int, width: int, plane_stride: int, row_stride: int, first: int,
 ) -> None:  # fmt: skip
-    for row in range(team(), rows, teams()):
-        at = first + row_start(row, height, plane_stride, row_stride)
+    for row in range(thread(), rows, threads()):
+        start = first + row_start(row, height, plane_stride, row_stride)
         if has_room(table, slots):
-            for x in range(lane(), width, lanes()):
-                if labels[at + x] != labels[at + x + step]:
-                    pair = pair_of(labels[at + x], labels[at + x + step])
+            for at in range(start, start + width, WORD):
+                faces = differences(labels, at, step, start + width - at)
+                while faces:
+                    voxel = at + lowest_bit(faces)
+                    pair, faces = pair_of(labels[voxel], labels[voxel + step]), faces & (faces - 1)
                     atomic_add(table, value_index(table, slots, pair, scatter(pair, slots)), np.uint64(1))
 
 

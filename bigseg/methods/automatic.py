@@ -2,6 +2,7 @@
 
 import shlex
 from abc import abstractmethod
+from functools import partial
 from math import floor, log10
 from typing import Any, Self
 
@@ -49,7 +50,7 @@ class Automatic(Method):
         if (sample := sample_of(run, stack.image, stack.mask)) is None:
             log.warning("The image shows nothing but a constant or noise.")
             nothing = Drawn(stack.image.shape, np.dtype(np.uint8), run.block, lambda box: np.zeros(box.shape, np.uint8))
-            return number(run, components(run, nothing, stack.mask, 0, 6), lambda table: at_least(0, table))
+            return number(run, components(run, nothing, stack.mask, 0, 6), partial(at_least, 0))
         method = self.estimated(run, stack, sample)
         stack.findings.update(
             {name: value for name, value in method if getattr(self, name) is None and value is not None}

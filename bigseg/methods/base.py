@@ -92,7 +92,10 @@ class Filter(Options):
         """Filters a block that has its halo, and returns it without."""
 
     def volume(self, stack: Stack, block: Triple, device: Device) -> Volume:
-        return Filtered([stack.image], partial(self.apply, stack=stack), self.halo(stack), block, device)
+        halo, (depth, height, width) = self.halo(stack), block
+        if not halo[0] and depth >= 4:  # As many voxels, with less halo.
+            block = depth // 4, 2 * height, 2 * width
+        return Filtered([stack.image], partial(self.apply, stack=stack), halo, block, device)
 
     def cost(self, tiling: Tiling, stack: Stack) -> Step:
         size = stack.image.dtype.itemsize

@@ -5,6 +5,7 @@ import numpy as np
 
 from bigseg.geometry import Box, coordinates
 from bigseg.io.volume import Volume
+from bigseg.kernels.arrays import weighted_quantile
 from bigseg.kernels.blobs import BlobFinder
 from bigseg.kernels.table import Table
 from bigseg.log import log
@@ -37,9 +38,7 @@ class LaplacianOfGaussian(Options):
         threshold = self.threshold or 0
         if self.threshold is None and len(blobs):
             # Weighted so that the many faint maxima of the noise have no say.
-            threshold = _SHARE_OF_TYPICAL * np.quantile(
-                blobs.response, 0.5, weights=blobs.response**3, method="inverted_cdf"
-            )
+            threshold = _SHARE_OF_TYPICAL * weighted_quantile(blobs.response, 0.5, blobs.response**3)
             log.info(f"Blobs need a response above {threshold:.4g}.")
         blobs = blobs[blobs.response > threshold]
         return blobs[np.argsort(blobs.voxel)]

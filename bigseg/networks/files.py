@@ -84,7 +84,7 @@ class Model:
     @staticmethod
     def open(path: str, method: str) -> "Model":
         place = Folder.at(path)
-        model = _checked(place, sha256(_read(place)).hexdigest())
+        model = _checked(place, place.parent.read_versioned(place.name, slice(0, 0))[1])
         if model.card.method != method:
             raise BigsegError(f"{path} is a model for {model.card.method}, not for {method}.")
         return model
@@ -102,9 +102,10 @@ def _read(place: Folder) -> bytes:
 
 
 @lru_cache(maxsize=8)
-def _checked(place: Folder, digest: str) -> Model:
+def _checked(place: Folder, version: bytes) -> Model:
     card, network = _network(decode(data := _read(place), place), place, torch.device("cpu"))
-    return Model(place, digest, card, network.multiple, network.bytes_per_voxel, _PYTORCH_BYTES + 3 * len(data))
+    resident = _PYTORCH_BYTES + 3 * len(data)
+    return Model(place, sha256(data).hexdigest(), card, network.multiple, network.bytes_per_voxel, resident)
 
 
 def _network(contents: dict[str, Any], place: Folder, device: torch.device) -> tuple[Card, Network]:

@@ -12,9 +12,10 @@ from bigseg.kernels.arrays import Array, namespace, to_host
 from bigseg.kernels.faces import ONE
 from bigseg.kernels.flows import SINK_REACH, find_sinks, follow
 from bigseg.kernels.fragments import NO_NODE
+from bigseg.kernels.runs import runs_of
 from bigseg.kernels.table import Table
 from bigseg.ops.blockwise import Computed
-from bigseg.ops.stitch import Objects
+from bigseg.ops.stitch import Objects, settled_tile
 from bigseg.runtime.devices import Device, upload
 from bigseg.runtime.plan import Step, Tiling
 from bigseg.runtime.records import Records, Sections
@@ -64,18 +65,15 @@ class _Ends(Computed):
 def _follow_tile(ends: _Ends, mask: Volume | None, tiles: Grid, index: int) -> Sections:
     tile = tiles[index]
     if ends.field.is_zero(tile) or (mask and mask.is_zero(tile)):
-        lengths, targets = np.array([tile.size]), np.array([-1])
+        runs = Table(length=np.array([tile.size], np.int32), value=np.array([-1]))
     else:
-        flat = (np.where(mask.read(tile), ends.read(tile), -1) if mask else ends.read(tile)).ravel()
-        starts = np.flatnonzero(np.diff(flat, prepend=-2))
-        lengths, targets = np.diff(starts, append=flat.size), flat[starts]
-    voxels, same = np.unique(targets, return_inverse=True)
-    bins = Table(voxel=voxels, count=np.bincount(same, lengths).astype(int))
-    return {"bins": bins, "runs": Table(length=lengths.astype(np.int32), bin=same.astype(np.int32))}
+        runs = runs_of(np.where(mask.read(tile), ends.read(tile), -1) if mask else ends.read(tile))
+    voxels, same = np.unique(runs.value, return_inverse=True)
+    bins = Table(voxel=voxels, count=np.bincount(same, runs.length).astype(int))
+    return {"bins": bins, "runs": Table(length=runs.length, bin=same.astype(np.int32))}
 
 
 def _gather_tile(followed: Records, tiles: Grid, reach: Triple, index: int) -> Sections:
-    """The sections of both records of `Objects`, with the tile as one block."""
     tile, shape = tiles[index], tiles.shape
     region = tile.grown(triple(np.add(reach, SINK_REACH)))
     parts = (followed[each]["bins"] for each in tiles.overlapping(region.grown(reach)))
@@ -90,11 +88,6 @@ def _gather_tile(followed: Records, tiles: Grid, reach: Triple, index: int) -> S
     cell_of_bin[:-1][sink >= 0] = member
     runs = followed[index]["runs"]
     nodes = cell_of_bin[np.where(own < 0, -1, np.searchsorted(voxels, own))].take(runs.bin)
-    starts = np.flatnonzero(np.diff(nodes, prepend=-2))
-    return {
-        "blocks": Table(start=np.array([tile.start]), stop=np.array([tile.stop]), runs=np.array([len(starts)])),
-        "runs": Table(length=np.add.reduceat(runs.length, starts).astype(np.int32), node=nodes[starts]),
-        "anchors": cells.anchor,
-        "object": np.arange(len(cells)),
-        "owns": cells[tile.holds(coordinates(cells.anchor, shape))],
-    }
+    joined = runs_of(nodes)
+    lengths = np.add.reduceat(runs.length, joined.start).astype(np.int32)
+    return settled_tile(tiles, index, Table(length=lengths, node=joined.value), cells)

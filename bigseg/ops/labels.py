@@ -7,6 +7,7 @@ from bigseg.geometry import Box, Grid, Triple, ceil_div, minus, plus, times
 from bigseg.io.volume import Volume
 from bigseg.kernels.downsample import first_of_each
 from bigseg.kernels.faces import ONE
+from bigseg.kernels.runs import runs_of
 from bigseg.runtime.records import Records
 
 
@@ -64,13 +65,10 @@ class Sampled(Volume):
 
 def look_up(labels: np.ndarray, ids: np.ndarray, values: np.ndarray) -> np.ndarray:
     """Each voxel's value, or 0 for a label that is not among the sorted `ids`. It searches once per run."""
-    flat = labels.reshape(-1)
-    starts = np.flatnonzero(np.r_[True, flat[1:] != flat[:-1]])
-    rows = np.searchsorted(ids, flat[starts])
-    rows[np.append(ids, ids.dtype.type(0))[rows] != flat[starts]] = len(ids)
-    return np.repeat(np.append(values, values.dtype.type(0))[rows], np.diff(starts, append=flat.size)).reshape(
-        labels.shape
-    )
+    runs = runs_of(labels)
+    rows = np.searchsorted(ids, runs.value)
+    rows[np.append(ids, ids.dtype.type(0))[rows] != runs.value] = len(ids)
+    return np.repeat(np.append(values, values.dtype.type(0))[rows], runs.length).reshape(labels.shape)
 
 
 class Painted(Volume):

@@ -22,6 +22,7 @@ from bigseg.kernels.regions import RANK_BITS, RegionGraph, Rule, spilled
 from bigseg.kernels.spill import BOTTOMLESS
 from bigseg.kernels.table import Table
 from bigseg.ops.blockwise import halving_if_out_of_memory
+from bigseg.ops.numbering import at_least
 from bigseg.ops.seams import FULL_CREDIT, Seams, hand_on, round_grids
 from bigseg.ops.stitch import Objects
 from bigseg.runtime.devices import Device, upload
@@ -156,7 +157,7 @@ def _merge_tile(objects: Objects, rule: Rule | None, seed_size: float, groups: G
         id=anchors,
         anchor=anchors,
         floor=np.full(len(anchors), ABSENT, np.uint32),
-        seed=sizes >= seed_size * (1 - 1e-12),
+        seed=at_least(seed_size, Table(sums=sizes[:, None])),
         sums=np.zeros((len(anchors), owns.sums.shape[1]), np.int64),
         credit=per_unit * record["units"],
     )

@@ -12,9 +12,10 @@ from bigseg.errors import BigsegError
 from bigseg.geometry import Box, Grid, Triple, flat_index, plus, triple
 from bigseg.io.volume import Volume
 from bigseg.kernels.arrays import to_host
-from bigseg.kernels.fragments import Fragments
+from bigseg.kernels.fragments import Fragments, one_block
 from bigseg.kernels.overlap import count_overlaps
 from bigseg.kernels.regions import NO_EDGES, NO_LINKS, NO_PORTS, RANK_BITS, RegionGraph
+from bigseg.kernels.runs import runs_of
 from bigseg.kernels.spill import BOTTOMLESS
 from bigseg.kernels.table import Table
 from bigseg.ops.stitch import BlockLabeller, Objects, stitch, stitch_cost
@@ -92,10 +93,7 @@ def _label_tiles(
         labels = np.zeros(seen.shape, np.int64)
         if not (mask and mask.is_zero(core)) and (block := np.array(image.read(seen))).any():
             labels = _checked(function(block), seen) * (mask.read(seen) if mask else True)
-        flat = labels[core.within(seen)].ravel()
-        starts = np.flatnonzero(np.r_[True, flat[1:] != flat[:-1]])
-        runs = Table(length=np.diff(starts, append=flat.size).astype(np.int32), label=flat[starts], start=starts)
-        sections[f"{index}/runs"], beyond = runs, [flat[:0]]
+        sections[f"{index}/runs"], beyond = runs_of(labels[core.within(seen)]), [np.empty(0, np.int64)]
         for axis, step in _SIDES:
             if (other := tiles.neighbour(index, axis, step)) is not None:
                 sections[f"{index}/{other}"] = labels[(seen & tiles.seen_by(other)).within(seen)]
@@ -125,9 +123,9 @@ class _Matcher(BlockLabeller):
         if box != self.tiles.cores[index]:
             raise MemoryError  # A tile cannot be done in parts.
         runs = self._section(index, "runs")
-        ids, first = np.unique(runs.label[runs.label != 0], return_index=True)
-        node = np.where(runs.label != 0, np.searchsorted(ids, runs.label), -1).astype(np.int32)
-        anchor = self._in_volume(runs.start[runs.label != 0][first], box)
+        ids, first = np.unique(runs.value[runs.value != 0], return_index=True)
+        node = np.where(runs.value != 0, np.searchsorted(ids, runs.value), -1).astype(np.int32)
+        anchor = self._in_volume(runs.start[runs.value != 0][first], box)
         sums = np.bincount(node + 1, runs.length, len(ids) + 1)[1:], np.isin(ids, self._section(index, "uncovered"))
         nodes = Table(id=anchor, anchor=anchor, floor=np.zeros(len(ids), np.uint32), seed=np.zeros(len(ids), bool))
         links, ports = [NO_LINKS], [NO_PORTS]
@@ -143,8 +141,7 @@ class _Matcher(BlockLabeller):
         graph = RegionGraph(
             nodes.having(sums=np.stack(sums, axis=1).astype(int)), NO_EDGES, Table.concat(links), Table.concat(ports)
         )
-        blocks = Table(start=np.array([box.start]), stop=np.array([box.stop]), runs=np.array([len(runs)]))
-        return Fragments(blocks, Table(length=runs.length, node=node), graph)
+        return Fragments(one_block(box, runs), Table(length=runs.length, node=node), graph)
 
     def _matches(self, first: int, second: int, axis: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The labels in two tiles that are one object, and a voxel of the first at which they touch.

@@ -13,7 +13,7 @@ from bigseg.kernels.clouds import Clouds
 from bigseg.kernels.faces import ONE
 from bigseg.kernels.fragments import NO_NODE
 from bigseg.kernels.table import Table
-from bigseg.ops.stitch import Objects
+from bigseg.ops.stitch import Objects, settled_tile
 from bigseg.runtime.plan import Step, Tiling
 from bigseg.runtime.records import Records, Sections
 from bigseg.runtime.run import Run
@@ -123,7 +123,6 @@ def _split_batch(runs: Table, shape: tuple[int, int, int], split: Split) -> Tabl
 
 
 def _receive(objects: Objects, sizes: Sizes, parts: Records, tile: int) -> Sections:
-    """The sections of both records of `Objects`, with the tile as one block."""
     box, (runs, voxels) = objects.tiles[tile], _runs_of(objects, tile)
     is_split = sizes.to_split(voxels)
     owners = np.unique(objects.tiles.cell_of_voxel(runs.anchor[is_split]))
@@ -137,8 +136,4 @@ def _receive(objects: Objects, sizes: Sizes, parts: Records, tile: int) -> Secti
     nodes = np.full(len(lengths), NO_NODE, np.int32)
     nodes[1::2] = node
     painted = Table(length=lengths, node=nodes)[lengths > 0]
-    owned = Table(anchor=anchors, sums=runs.voxels[first][:, None])[
-        box.holds(coordinates(anchors, objects.tiles.shape))
-    ]
-    blocks = Table(start=np.array([box.start]), stop=np.array([box.stop]), runs=np.array([len(painted)]))
-    return {"blocks": blocks, "runs": painted, "anchors": anchors, "object": np.arange(len(anchors)), "owns": owned}
+    return settled_tile(objects.tiles, tile, painted, Table(anchor=anchors, sums=runs.voxels[first][:, None]))

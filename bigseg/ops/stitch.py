@@ -10,7 +10,7 @@ import numpy as np
 
 from bigseg.geometry import Box, Grid, Triple, coordinates, triple
 from bigseg.kernels.flood import MARKED
-from bigseg.kernels.fragments import Fragments
+from bigseg.kernels.fragments import Fragments, one_block
 from bigseg.kernels.regions import spilled
 from bigseg.kernels.runs import paint
 from bigseg.kernels.table import Table
@@ -70,6 +70,17 @@ class Objects:
             block, own = Box(triple(start), triple(stop)), runs[end - count : end]
             if (block & box).size:
                 paint(own.length, of_node.take(own.node), block, canvas, box)
+
+
+def settled_tile(tiles: Grid, index: int, runs: Table, objects: Table) -> Sections:
+    """The sections of both records of `Objects`, for runs that cover a tile and whose nodes are whole objects."""
+    return {
+        "blocks": one_block(tiles[index], runs),
+        "runs": runs,
+        "anchors": objects.anchor,
+        "object": np.arange(len(objects)),
+        "owns": objects[tiles[index].holds(coordinates(objects.anchor, tiles.shape))],
+    }
 
 
 def stitch(run: Run, name: str, labeller: BlockLabeller, tiling: Tiling | None = None) -> Objects:

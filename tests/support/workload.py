@@ -60,6 +60,7 @@ def _flows(device):
 
 WORKLOAD = {
     "automatic": _automatic,
+    "blobs": lambda device: [bigseg.detect(IMAGE, device=device).select_dtypes("number").values],
     "boundaries": lambda device: _segment(IMAGE, bigseg.Boundaries(), device),
     "flows": _flows,
     "seeds": lambda device: _segment(IMAGE, bigseg.Mars(h=9, sigma=0, connectivity=26, min_size=200), device),
@@ -91,6 +92,8 @@ def assert_same_results(name, results, expected):
         elif name in ("nuclei", "flows"):
             assert ((result > 0) != (wanted > 0)).mean() < 0.002
             assert bigseg.evaluate(wanted, result, device="cpu").f1 > 0.97
+        elif name == "blobs":
+            np.testing.assert_allclose(result, wanted, rtol=1e-3, atol=1e-3)
         elif name == "measure float32":  # Sums of fractions depend on their order.
             np.testing.assert_allclose(result, wanted, rtol=1e-9)
         else:
