@@ -1,10 +1,12 @@
+from .api.assay import chimera
 from .api.benchmarking import benchmark
-from .api.centroids import chimera, detect, match
 from .api.degradation import degrade
 from .api.demonstration import demo
+from .api.detection import detect
 from .api.evaluation import evaluate
 from .api.exporting import export
 from .api.images import convert, filter, info, open
+from .api.matching import match
 from .api.measurement import measure
 from .api.reporting import report
 from .api.segmentation import segment

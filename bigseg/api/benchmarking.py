@@ -9,10 +9,12 @@ from itertools import chain
 from math import prod
 from typing import Any
 
-from bigseg.api.centroids import Assay, assay_of, detect, match
+from bigseg.api.assay import Assay, assay_of
 from bigseg.api.degradation import degrade
+from bigseg.api.detection import detect
 from bigseg.api.evaluation import evaluate
 from bigseg.api.labels import open_aligned
+from bigseg.api.matching import match
 from bigseg.api.measurement import measure
 from bigseg.api.results import Path
 from bigseg.api.segmentation import segment

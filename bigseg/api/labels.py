@@ -39,12 +39,15 @@ def open_aligned(labels: dict[str, Any], image: Any, selection: Selection) -> tu
             raise BigsegError(
                 f"The shapes differ: {opened[0].name} is {opened[0].shape} and {before.name} is {before.shape}."
             )
-    scaled = next((each for each in cut if any(each.voxel_size)), cut[0])
-    cut = [
-        each if any(each.voxel_size) else replace(each, voxel_size=scaled.voxel_size, origin=scaled.origin)
-        for each in cut
-    ]
+    cut = with_shared_scale(cut)
     return cut[: len(labels)], None if image is None else cut[-1]
+
+
+def with_shared_scale(images: list[Image]) -> list[Image]:
+    """Those without a voxel size get that of the first which has one."""
+    scaled = next((each for each in images if any(each.voxel_size)), images[0])
+    scale: dict[str, Any] = {"voxel_size": scaled.voxel_size, "origin": scaled.origin}
+    return [each if any(each.voxel_size) else replace(each, **scale) for each in images]
 
 
 def _open_with_what_applies(data: Any, selection: Selection, name: str, is_one_of_several: bool) -> Image:

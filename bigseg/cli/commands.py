@@ -8,11 +8,12 @@ from typing import Annotated, Any
 import typer
 
 import bigseg
-from bigseg.api.centroids import Assay, Matching
+from bigseg.api.assay import Assay
 from bigseg.api.evaluation import Scoring
 from bigseg.api.exporting import MorphoNet, Neuroglancer
+from bigseg.api.matching import Matching
 from bigseg.api.measurement import Measuring
-from bigseg.api.training import Training
+from bigseg.api.trainer import Training
 from bigseg.api.tuning import Searching, free_name
 from bigseg.cli.options import TakingPairs, take, with_options
 from bigseg.io.selection import Selection

@@ -69,16 +69,14 @@ def _beat_rivals(
     response: Array, peaks: Array, wins: Array, count: int, limits: Array, reach: Array, height: int, width: int
 ) -> None:
     for i in range(thread(), count, threads()):
-        peak, beaten = peaks[i], False
+        peak, own, beaten = peaks[i], response[peaks[i]], False
         z, y, x = peak // (height * width), peak // width % height, peak % width
         for plane in range(max(z - reach[0], limits[0]), min(z + reach[0] + 1, limits[3])):
             for row in range(max(y - reach[1], limits[1]), min(y + reach[1] + 1, limits[4])):
                 at = (plane * height + row) * width
                 for rival in range(at + max(x - reach[2], limits[2]), at + min(x + reach[2] + 1, limits[5])):
                     # Of equal maxima the first in raster order stays.
-                    beaten |= (response[rival] > response[peak]) | (
-                        (response[rival] == response[peak]) & (rival < peak)
-                    )
+                    beaten |= (response[rival] > own) | ((response[rival] == own) & (rival < peak))
             if beaten:
                 wins[i] = False
                 break

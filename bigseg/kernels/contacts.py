@@ -92,10 +92,8 @@ def _add_faces(
             for at in range(start, start + width, WORD):
                 faces = differences(labels, at, steps[axis], start + width - at)
                 while faces:
-                    _add_face(
-                        labels, values, table, sums, slots, at + lowest_bit(faces), steps[axis], axis, areas[axis]
-                    )
-                    faces &= faces - 1
+                    voxel, faces = at + lowest_bit(faces), faces & (faces - 1)
+                    _add_face(labels, values, table, sums, slots, voxel, steps[axis], axis, areas[axis])
 
 
 @Kernel

@@ -8,7 +8,7 @@ import numpy as np
 from cupyx import jit
 
 warnings.filterwarnings("ignore", "cupyx.jit.rawkernel is experimental")
-warnings.filterwarnings("ignore", "Decorator (Kernel|Helper) may not supported")
+warnings.filterwarnings("ignore", "Decorator (Kernel|Helper|_TrailingZeros) may not supported")
 
 rawkernel = jit.rawkernel
 sqrt, exp, log = cupy.sqrt, cupy.exp, cupy.log

@@ -20,7 +20,7 @@ TIE_BITS = 10
 LOWEST = 1 << (TIE_BITS - 1)  # level 0 amid level 0: no key is lower
 ABSENT = 2**32 - 1  # outside the volume or the mask
 
-_FINE_WEIGHTS, _COARSE_WEIGHTS = 16, 32 - LEVEL_BITS  # bits
+_FINE_BITS, _COARSE_BITS = 16, 32 - LEVEL_BITS  # of the weights
 _LONGEST_COARSE = 10  # taps a side; rounding so few errs less than cutting off the Gaussian's tail does
 _WIDER = np.array([20, 15, 6, 1], np.uint32)  # a binomial that adds up to 2**6
 _WIDER_RADIUS = len(_WIDER) - 1
@@ -63,9 +63,7 @@ class Smoothing:
     def _weights(self) -> list[np.ndarray]:
         """Coarse ones keep the sums within 32 bits, which takes half the time."""
         sides = (gaussian_weights(sigma, self.truncate) for sigma in np.divide(self.sigma, self.gaps))
-        return [
-            whole_weights(side, _FINE_WEIGHTS if len(side) > _LONGEST_COARSE else _COARSE_WEIGHTS) for side in sides
-        ]
+        return [whole_weights(side, _FINE_BITS if len(side) > _LONGEST_COARSE else _COARSE_BITS) for side in sides]
 
     @property
     def halo(self) -> Triple:

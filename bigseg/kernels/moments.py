@@ -71,10 +71,10 @@ def _expose(
     for row in range(team(), rows, teams()):
         at = first + row_start(row, height, plane_stride, row_stride)
         for x in range(lane(), width, lanes()):
-            own, area = labels[at + x], np.uint32(0)
+            own, area, none = labels[at + x], np.uint32(0), np.uint32(0)
             for n in range(13):
                 ahead, behind = labels[at + x + offsets[n]] != own, labels[at + x - offsets[n]] != own
-                area = np.uint32(area + (weights[n] & -np.int32(ahead)) + (weights[n] & -np.int32(behind)))
+                area = np.uint32(area + (weights[n] if ahead else none) + (weights[n] if behind else none))
             exposed[row * width + x] = area
 
 

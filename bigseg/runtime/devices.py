@@ -1,7 +1,6 @@
 """Where a task computes."""
 
 import ctypes
-import sys
 import threading
 from functools import cache
 from typing import Literal
@@ -65,15 +64,6 @@ def upload(array: np.ndarray, device: Device) -> Array:
         cupy.cuda.Device(_own_gpu()).use()
         _thread.stream = cupy.cuda.Stream(non_blocking=True).use()
     return cupy.asarray(array)
-
-
-@cache
-def keep_freed_memory() -> None:
-    """glibc returns freed arrays to the system, and faulting the next one in can cost as much as a flood."""
-    if sys.platform == "linux":
-        trim_threshold, top_pad, mmap_threshold = -1, -2, -3
-        for setting, size in ((mmap_threshold, 2**25), (trim_threshold, 2**27), (top_pad, 2**26)):
-            ctypes.CDLL(None).mallopt(setting, size)
 
 
 def gpu_of_worker(name: object, gpus: int) -> int:

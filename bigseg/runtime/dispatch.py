@@ -1,7 +1,9 @@
 """Gets a stage's tasks done. They exchange data through scratch alone, so the scheduler holds only a window of them."""
 
+import ctypes
 import os
 import pickle
+import sys
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
@@ -15,7 +17,6 @@ from uuid import uuid4
 from bigseg.errors import BigsegError
 from bigseg.io.folder import Folder
 from bigseg.runtime.cluster import Cluster
-from bigseg.runtime.devices import keep_freed_memory
 from bigseg.runtime.progress import Progress
 from bigseg.runtime.records import DamagedRecord, Record, Records, Sections, encode, is_whole
 
@@ -33,7 +34,7 @@ class Stage:
 
 def perform(pickled_stage: bytes, index: int) -> bool | Exception:
     """Whether the task had to be computed. Expected errors are returned, which keeps tracebacks out of the logs."""
-    keep_freed_memory()
+    _keep_freed_memory()
     stage, name = pickle.loads(pickled_stage), Records.name(index)
     try:
         data, version = stage.folder.read_versioned(name)
@@ -47,6 +48,15 @@ def perform(pickled_stage: bytes, index: int) -> bool | Exception:
     except MemoryError:
         return BigsegError("A worker ran out of memory. Give it more, or use a smaller --block.")
     return True
+
+
+@cache
+def _keep_freed_memory() -> None:
+    """glibc returns freed arrays to the system, and faulting the next one in can cost as much as a flood."""
+    if sys.platform == "linux":
+        trim_threshold, top_pad, mmap_threshold = -1, -2, -3
+        for setting, size in ((mmap_threshold, 2**25), (trim_threshold, 2**27), (top_pad, 2**26)):
+            ctypes.CDLL(None).mallopt(setting, size)
 
 
 def dispatch(cluster: Cluster, stage: Stage, progress: Progress, check: Callable[[], None]) -> None:

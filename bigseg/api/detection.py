@@ -1,0 +1,71 @@
+from typing import Any
+
+import numpy as np
+
+from bigseg.api.inputs import MaskInput, mask_volumes, note_missing_voxel_size, stack_of
+from bigseg.api.job import Job
+from bigseg.api.results import Path
+from bigseg.io.opening import open_image
+from bigseg.io.selection import Selection
+from bigseg.io.tables import encode_table
+from bigseg.kernels.table import Table
+from bigseg.log import log
+from bigseg.methods.log_detector import LaplacianOfGaussian
+from bigseg.ops.staging import staged
+from bigseg.options import split_options
+from bigseg.runtime.execution import Execution
+from bigseg.runtime.files import ResultFile
+from bigseg.runtime.run import Run
+from bigseg.runtime.session import session_for
+
+
+def detect(
+    image: Any,
+    out: Path | None = None,
+    *,
+    mask: Any = None,
+    overwrite: bool = False,
+    client: Any = None,
+    **options: Any,
+) -> Any:
+    """Finds bright blobs with the Laplacian of Gaussian, and returns their centroids as a `pandas.DataFrame`.
+
+    Its columns name their unit: z_um, y_um, x_um or, without a voxel size, z_voxel and so on. `out` ends in .csv or
+    .parquet. `options` are those of `segment`, and diameter and threshold.
+    """
+    import pandas
+
+    detector, selection, execution = split_options(options, LaplacianOfGaussian, Selection, Execution)
+    source, inside = open_image(image, selection).single_channel(), MaskInput.open(mask, image, selection)
+    file, first = (
+        None if out is None else ResultFile(out, (".csv", ".parquet"), overwrite),
+        stack_of(source, source.frames[0]),
+    )
+    note_missing_voxel_size(source)
+
+    def work(run: Run) -> list[Table]:
+        readable, masks = staged(run, source), mask_volumes(run, inside, len(source.frames))
+        return [
+            detector.detect(run, stack_of(readable, frame, mask))
+            for frame, mask in zip(source.frames, masks, strict=True)
+        ]
+
+    with session_for(execution, client) as session:
+        inputs = [source, *([inside.image] if inside else [])]
+        job = Job(
+            "detect", detector.model_dump(), inputs, source.shape, lambda tiling: detector.cost(tiling, first), session
+        )
+        if execution.dry_run:
+            return job.plan()
+        blobs = Table.concat(
+            [each.having(time=np.full(len(each), time)) for time, each in enumerate(job.compute(work))]
+        )
+    positions, unit = blobs.position * first.spacing + source.origin, "um" if any(source.voxel_size) else "voxel"
+    columns = {f"{axis}_{unit}": positions[:, number] for number, axis in enumerate("zyx")}
+    table = pandas.DataFrame(
+        ({"time": blobs.time} if "t" in source.axes else {}) | columns | {"response": blobs.response}
+    )
+    if file:
+        file.write(encode_table(table, file.name))
+        log.info(f"Wrote {len(table):,} centroid(s) to {file.name}.")
+    return table

@@ -1,0 +1,190 @@
+"""From the options and the pairs of `train` to a model file."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from math import prod
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+import numpy as np
+from pydantic import BeforeValidator
+
+from bigseg.api.inputs import note_missing_voxel_size, stack_of
+from bigseg.api.labels import label_volume
+from bigseg.errors import BadVoxels, BigsegError
+from bigseg.geometry import Box, three, triple
+from bigseg.io.image import Image
+from bigseg.io.volume import Excerpt, Volume
+from bigseg.log import log
+from bigseg.methods.learned import Learned, Recipe, normalisation
+from bigseg.networks.card import Card, Depth, Width
+from bigseg.ops.staging import staged
+from bigseg.ops.statistics import histogram_of
+from bigseg.options import Count, Index, Location, Options, Positive, VoxelSize, Window
+from bigseg.runtime.files import ResultFile
+from bigseg.runtime.run import Run
+from bigseg.simulations.artefacts import ARTEFACTS
+
+if TYPE_CHECKING:
+    from bigseg.networks.base import Network
+    from bigseg.study.patches import Example
+
+_HELD_OUT = 0.15
+_MOST_VOXELS_IN_MEMORY = 2**27
+_Names = BeforeValidator(lambda names: names.lower().replace(",", " ").split() if isinstance(names, str) else names)
+
+
+class Training(Options):
+    steps: Count = 10_000
+    """Batches to learn from."""
+    architecture: str | None = None
+    """plantseg: residual or plain. maskrcnn: resnet101, resnet50 or resnet18. Default here and below: the paper's."""
+    width: Width | None = None
+    """The channels of a U-Net's first level, or of Mask R-CNN's heads."""
+    levels: Depth | None = None
+    """Of a U-Net."""
+    patch: Window | None = None
+    """Z,Y,X in the model's voxels. Networks of slices take only Y and X."""
+    batch: Count | None = None
+    """Patches per step."""
+    optimiser: Literal["adam", "sgd"] | None = None
+    """sgd has a momentum of 0.9."""
+    learning_rate: Positive | None = None
+    """At its peak."""
+    artefacts: Annotated[tuple[Literal["noise", "blur", "overexpose", "underexpose"], ...], _Names] = ()
+    """Those of `degrade` to augment with, separated by commas."""
+    model_voxel_size: VoxelSize | None = None
+    """Z,Y,X in µm, to which all pairs are resampled. Default: the first pair's; for cellpose, a thirtieth of a cell."""
+    start: Location | None = None
+    """A model whose network and weights to start from."""
+    background: int | None = None
+    """The labels' background id, besides 0. Default: 1 in files with the MARS convention."""
+    seed: Index = 0
+    """Another seed gives other first weights and other patches."""
+
+
+@dataclass
+class Trainer:
+    kind: type[Learned]
+    options: Training
+    sources: list[tuple[Image, Image]]  # those for training, then those for validation
+    training_pairs: int
+
+    def __post_init__(self) -> None:
+        from bigseg.networks.files import Model
+
+        options, recipe = self.options, self.kind.recipe
+        if len({any(image.voxel_size) for image, _ in self.sources}) > 1:
+            raise BigsegError("Some of the pairs have a voxel size and some have none. Give --voxel-size.")
+        note_missing_voxel_size(self.sources[0][0])
+        if options.architecture not in (None, *recipe.architectures):
+            raise BigsegError(f"{self.kind.name} has the architectures {', '.join(recipe.architectures)}.")
+        self.start = Model.open(options.start, self.kind.name) if options.start else None
+        if self.start and (
+            options.architecture or options.width or options.levels or self.start.card.architecture == "package"
+        ):
+            raise BigsegError("--start keeps its network, which must be one that bigseg can train.")
+        given = options.model_dump(
+            include={"width", "levels", "batch", "optimiser", "learning_rate"}, exclude_none=True
+        )
+        depth, height, width = options.patch or recipe.patch
+        self.recipe: Recipe = replace(recipe, **given, patch=(depth if recipe.patch[0] > 1 else 1, height, width))
+        self.parameters = options.model_dump() | {
+            "pairs": self.training_pairs,
+            "start": self.start and self.start.digest,
+        }
+
+    def train(self, backgrounds: list[int], file: ResultFile, plot: ResultFile, run: Run) -> Any:
+        import pandas
+
+        from bigseg.networks.base import torch_device
+        from bigseg.networks.files import encode
+        from bigseg.reports.plots import loss_plot
+        from bigseg.study.patches import Sampler
+        from bigseg.study.training import Schedule, fit
+
+        options, recipe, card = self.options, self.recipe, self._untrained_card()
+        per_pair = [self._examples(run, card, *pair, at) for pair, at in zip(self.sources, backgrounds, strict=True)]
+        training, held_out = (
+            [each for pair in part for each in pair]
+            for part in (per_pair[: self.training_pairs], per_pair[self.training_pairs :])
+        )
+        card = self._scaled(card, training)
+        if not held_out:
+            training, held_out = (list(parts) for parts in zip(*map(_split, training), strict=True))
+        assert card.voxel_size and card.diameter
+        sampler = Sampler(held_out, recipe, self._patch(card), card.voxel_size, card.diameter)
+        augmenting = replace(
+            sampler, examples=training, artefacts=[kind() for kind in ARTEFACTS if kind.name in options.artefacts]
+        )
+        schedule = Schedule(
+            options.steps, recipe.batch, recipe.optimiser, recipe.learning_rate, recipe.weight_decay, options.seed
+        )
+        device, threads = torch_device(run.device), min(8, run.cluster.resources.threads_per_worker)
+        log.info(
+            f"Training on {device}, with cells of {card.diameter:.3g} in voxels of {np.round(card.voxel_size, 3)}."
+        )
+        result = fit(
+            partial(self._network, card), augmenting, sampler, schedule, device, threads, run.new_folder("train")
+        )
+        losses = pandas.DataFrame(result["losses"], columns=["step", "training", "validation"])
+        plot.write(loss_plot(losses).encode())
+        file.write(encode(result | {"card": card.model_dump(), "training": self.parameters}))
+        log.info(f"Wrote {file.name}, and its loss curves to {plot.name}.")
+        return losses
+
+    def _untrained_card(self) -> Card:
+        recipe, architecture = self.recipe, self.options.architecture or self.recipe.architectures[0]
+        sizes: dict[str, Any] = {
+            "method": self.kind.name,
+            "width": recipe.width,
+            "levels": recipe.levels,
+            "normalisation": recipe.normalisation,
+        }
+        return self.start.card if self.start else Card(architecture=architecture, **sizes)
+
+    def _scaled(self, card: Card, examples: list["Example"]) -> Card:
+        from bigseg.study.patches import typical_diameter
+
+        diameters = [found for each in examples if (found := typical_diameter(each.labels, each.spacing))]
+        if not diameters:
+            raise BadVoxels("The labels hold no cells, or too few to find. Choose the labelled part with --roi.")
+        diameter, pixels = float(np.median(diameters)), self.recipe.pixels_per_cell
+        voxel_size = self.options.model_voxel_size or ((diameter / pixels,) * 3 if pixels else examples[0].spacing)
+        scale = {"voxel_size": three(map(float, voxel_size)), "is_in_microns": any(self.sources[0][0].voxel_size)}
+        return card.model_copy(update=scale | {"diameter": diameter})
+
+    def _network(self, card: Card) -> "Network":
+        import torch
+
+        from bigseg.networks.files import build
+
+        return self.start.load(torch.device("cpu")) if self.start else build(card)
+
+    def _patch(self, card: Card) -> tuple[int, int, int]:
+        """Rounded up to what the network takes."""
+        unit = (1, 32, 32) if card.method == "maskrcnn" else (2 ** (card.levels - 1),) * 3
+        return triple(side if side == 1 else -(-side // n) * n for side, n in zip(self.recipe.patch, unit, strict=True))
+
+    def _examples(self, run: Run, card: Card, image: Image, labels: Image, background: int) -> list["Example"]:
+        from bigseg.study.patches import Example
+
+        image, labels, whole = staged(run, image), staged(run, labels), Box.whole(image.volume_shape)
+        fits = sum(prod(each.shape) for each, _ in self.sources) <= _MOST_VOXELS_IN_MEMORY
+        examples = []
+        for frame, label_frame in zip(image.frames, labels.frames, strict=True):
+            stack = stack_of(image, frame)
+            values = histogram_of(run, stack.image, None)
+            volumes: list[Volume] = [stack.image, label_volume(labels, label_frame, background)]
+            picture, ids = (Excerpt(volume, whole) if fits else volume for volume in volumes)
+            brightest = float(values.values[-1] + values.width * (image.dtype.kind == "f")) or 1.0
+            examples.append(Example(picture, ids, whole, stack.spacing, *normalisation(card, values), brightest))
+        return examples
+
+
+def _split(example: "Example") -> tuple["Example", "Example"]:
+    """The part for training, and the end of the longest axis, for validation."""
+    shape = np.array(example.region.shape)
+    along = np.arange(3) == np.argmax(shape * example.spacing * (shape > 1))
+    cut = np.clip(np.rint(shape * (1 - _HELD_OUT)), 1, shape - 1)
+    regions = Box((0, 0, 0), triple(np.where(along, cut, shape))), Box(triple(along * cut), triple(shape))
+    return replace(example, region=regions[0]), replace(example, region=regions[1])
