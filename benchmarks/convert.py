@@ -42,4 +42,4 @@ if __name__ == "__main__":
 
         print_header("Writer", "Seconds", "Peak of all its processes, MiB")
         print_row("bigseg convert", f"{ours.seconds:.0f}", f"{max(memory) / 2**20:,.0f}")
-        print_row("ome-zarr-py", f"{best_of(peer, 1, warm=False):.0f}", "")
+        print_row("ome-zarr-py", f"{best_of(peer):.0f}", "")

@@ -35,7 +35,7 @@ def one_block(side, device):
         padded[[0, -1]] = padded[:, [0, -1]] = padded[:, :, [0, -1]] = ABSENT
         flood_block(PaddedBlock(padded, whole, shape, 6), keys.levels.depth(2), np.empty(0, int))
 
-    return side**3 / 1e6 / best_of(flood)
+    return side**3 / 1e6 / best_of(flood, enough=120)
 
 
 def main():

@@ -37,6 +37,12 @@ TRAINING = [
 UNSEEN = [bigseg.Tissue(seed=11), bigseg.Tissue(seed=12, diameter=5.5, noise=4, blur=0.2, fading=1.2)]
 
 
+def trained(kind, folder):
+    if not (model := folder / f"{kind.name}.pt").exists():
+        bigseg.train(kind, model, [bigseg.simulate(tissue) for tissue in TRAINING], threads=1, **BUDGETS[kind])
+    return model
+
+
 def scores(kind, **options):
     """The mean VJI on unseen tissue, and the VJI on each real stack, whose cells' diameter is given."""
     simulated = [bigseg.evaluate(truth, bigseg.segment(image, kind(**options))).vji for image, truth in unseen]
@@ -51,13 +57,11 @@ def scores(kind, **options):
 if __name__ == "__main__":
     torch.set_num_threads(1)
     folder, wanted = Path(sys.argv[1]), sys.argv[2:]
-    pairs, unseen = ([bigseg.simulate(tissue) for tissue in tissues] for tissues in (TRAINING, UNSEEN))
+    unseen = [bigseg.simulate(tissue) for tissue in UNSEEN]
     print(f"| Method | Training, s | Simulated | {' | '.join(MEMBRANES)} |")
     if not wanted or "mars" in wanted:
         print(f"| mars | | {scores(bigseg.Mars)} |", flush=True)
-    for kind, budget in BUDGETS.items():
+    for kind in BUDGETS:
         if not wanted or kind.name in wanted:
-            model, started = folder / f"{kind.name}.pt", time.process_time()
-            if not model.exists():
-                bigseg.train(kind, model, pairs, threads=1, **budget)
+            started, model = time.process_time(), trained(kind, folder)
             print(f"| {kind.name} | {time.process_time() - started:.0f} | {scores(kind, model=model)} |", flush=True)

@@ -24,7 +24,7 @@ import derivatives_sum
 
 
 def compare(work, ours, peer, theirs):
-    mine, other = best_of(ours), best_of(theirs, 1, warm=False)
+    mine, other = best_of(ours, enough=20), best_of(theirs)
     print_row(work, f"{mine:.3f}", f"{other:.2f} ({peer})", f"{other / mine:.1f}×")
 
 
@@ -68,7 +68,7 @@ def splitters():
     compare(f"K-means, {len(fused)} objects", partial(splitter.kmeans, clouds), "scikit-learn", kmeans)
     compare(f"GMM, {len(fused)} objects", partial(splitter.gmm, clouds), "scikit-learn", mixtures)
     for split in ("kmeans", "gmm", "watershed"):
-        seconds = best_of(partial(bigseg.segment, image, bigseg.DerivativesSum(split=split)), 1)
+        seconds = best_of(partial(bigseg.segment, image, bigseg.DerivativesSum(split=split)), enough=20)
         print_row(f"the whole method with {split}, (39, 172, 167)", f"{seconds:.2f}", "", "")
 
 
@@ -76,9 +76,7 @@ def matching():
     rng = np.random.default_rng(0)
     truth = pandas.DataFrame(rng.uniform(0, (10**6 / 0.002) ** (1 / 3), (10**6, 3)), columns=["z_um", "y_um", "x_um"])
     found = truth + rng.normal(0, 0.8, truth.shape)
-    print_row(
-        "matching a million centroids", f"{best_of(partial(bigseg.match, truth, found), 1, warm=False):.1f}", "", ""
-    )
+    print_row("matching a million centroids", f"{best_of(partial(bigseg.match, truth, found)):.1f}", "", "")
 
 
 def accuracy():

@@ -1,295 +1,89 @@
 """Times every feature, in Python and on the command line, beside its fastest peers in the same run.
 
-    python benchmarks/peers.py --cores 1 [--image STACK.tif | --awkward NAME] [--only mars]
+    python benchmarks/peers.py --cores 1 [--inputs meristem STACK.tif ...] [--only mars ...] [--skip maskrcnn ...]
 
-bigseg's time is that of the whole public call, checkpoints and Dask included.
+bigseg's time is that of the whole public call, checkpoints included. A stack of your own must have 8 bits.
 """
 
 import argparse
 import subprocess
-import sys
 import tempfile
-from functools import cached_property, partial
+from pathlib import Path
 
-import bioimage_cpp
-import bioimage_py
-import cc3d
-import dask.array
-import dask_image.ndmeasure
 import numpy as np
 import SimpleITK
-import tifffile
-import zarr
-from scipy import ndimage
-from skimage.measure import regionprops_table
-from skimage.util import random_noise
-from timing import COMMAND, best_of, describe_machine, print_header, print_row, use_cores
+from contests import OPERATIONS, Contest
+from timing import CASES, COMMAND, best_of, describe_machine, print_header, print_row, use_cores
 
 import bigseg
-from bigseg.kernels.keys import KeyMaker, Levels
-from bigseg.kernels.spill import BOTTOMLESS
-from bigseg.ops.flood import _Flooder
-from bigseg.ops.numbering import at_least, number
-from bigseg.ops.stitch import stitch
-
-SIMPLEITK_SCRIPT = """
-import sys, SimpleITK as sitk, tifffile
-image = sitk.GetImageFromArray(tifffile.imread(sys.argv[1]))
-image.SetSpacing([float(size) for size in sys.argv[:2:-1]])
-smooth = sitk.Cast(sitk.SmoothingRecursiveGaussian(image, 0.4) + 0.5, sitk.sitkUInt8)
-labels = sitk.MorphologicalWatershed(smooth, 1, markWatershedLine=False)
-tifffile.imwrite(sys.argv[2], sitk.GetArrayFromImage(labels), compression="zstd")
-"""
 
 
-class Contest:
-    """Each method gives bigseg's calls and the peers' calls for one operation."""
-
-    def __init__(self, image, folder, cores):
-        self.array, self.spacing, self.cores = image.values, image.voxel_size, cores
-        self.image, self.out, self.tiff = f"{folder}/image.zarr", f"{folder}/out.zarr", f"{folder}/image.tif"
-        self.folder, self.options = folder, {"voxel_size": image.voxel_size, "device": "cpu"}
-        bigseg.convert(image, self.image, overwrite=True)
-        bigseg.convert(image, self.tiff, overwrite=True)
-
-    @cached_property
-    def itk_image(self):
-        image = SimpleITK.GetImageFromArray(self.array)
-        image.SetSpacing(self.spacing[::-1])
-        return image
-
-    def both_ways(self, function, method):
-        return {
-            "in memory": lambda: function(self.array, method, **self.options).values,
-            "Zarr to Zarr": lambda: function(self.image, method, self.out, overwrite=True, **self.options),
-        }
-
-    def command(self, *words, overwrite=True):
-        line = [*COMMAND, "--quiet", *map(str, words), "--device", "cpu", *["--overwrite"] * overwrite]
-        return {"the command": lambda: subprocess.run(line, check=True, capture_output=True)}
-
-    def every_way(self, verb, method, *options):
-        in_python = self.both_ways(getattr(bigseg, verb), method)
-        return in_python | self.command(verb, method.name, self.image, self.out, *options)
-
-    @cached_property
-    def labels(self):
-        return bigseg.segment(self.array, bigseg.Mars(h=4), **self.options).values
-
-    @cached_property
-    def stored_labels(self):
-        bigseg.convert(self.labels, name := f"{self.folder}/labels.zarr", labels=True, **self.options)
-        return name
-
-    def mars(self):
-        def simpleitk():
-            smooth = SimpleITK.SmoothingRecursiveGaussian(self.itk_image, 0.4) + 0.5
-            SimpleITK.MorphologicalWatershed(SimpleITK.Cast(smooth, SimpleITK.sitkUInt8), 1, markWatershedLine=False)
-
-        return self.both_ways(bigseg.segment, bigseg.Mars(h=2, sigma=0.4)), {"SimpleITK": simpleitk}
-
-    def mars_command(self):
-        theirs = [sys.executable, "-c", SIMPLEITK_SCRIPT, self.tiff, f"{self.folder}/itk.tif", *map(str, self.spacing)]
-        return self.command("segment", "mars", self.tiff, self.out), {
-            "a SimpleITK script": lambda: subprocess.check_call(theirs)
-        }
-
-    def seeded_watershed(self):
-        """Both flood the same smoothed image from the same seeds, in one call. bigseg has no public call for it."""
-        smooth = bigseg.filter(self.array, bigseg.Gaussian(sigma=0.4), **self.options).values
-        seeds, markers = np.unique(self.labels, return_index=True)[1][1:], np.zeros(smooth.shape, np.uint32)
-        floats = smooth.astype(np.float32)
-        markers.flat[seeds] = np.arange(1, len(seeds) + 1)
-
-        class Seeded(bigseg.Mars):
-            def segment(self, run, stack):
-                flooder = _Flooder(
-                    stack.image,
-                    None,
-                    KeyMaker(Levels.of_type(smooth.dtype), (0, 0, 0)),
-                    BOTTOMLESS,
-                    6,
-                    "cpu",
-                    markers=seeds,
-                )
-                return number(run, stitch(run, "flood", flooder), partial(at_least, 0))
-
-        ours = {"in memory": lambda: bigseg.segment(smooth, Seeded(), **self.options).values}
-        return ours, {"bioimage-cpp": lambda: bioimage_cpp.segmentation.watershed(floats, markers)}
-
-    def cells(self):
-        return self.every_way("segment", bigseg.Cells()), {}
-
-    def nuclei(self):
-        return self.every_way("segment", bigseg.Nuclei(diameter=5), "--diameter", 5), {}
-
-    def derivatives_sum(self):
-        return self.every_way("segment", bigseg.DerivativesSum(split="none"), "--split", "none"), {}
-
-    def boundaries(self):
-        def with_bioimage_cpp():
-            distance = bioimage_cpp.filters.gaussian_smoothing(
-                bioimage_cpp.distance.distance_transform(self.array < 128), 2
-            )
-            seeds = cc3d.connected_components((distance == ndimage.maximum_filter(distance, 3)) & (self.array < 128))
-            return bioimage_cpp.segmentation.watershed(
-                bioimage_cpp.filters.gaussian_smoothing(self.array, 1), seeds.astype("u4")
-            )
-
-        return self.every_way("segment", bigseg.Boundaries()), {"bioimage-cpp, the fragments alone": with_bioimage_cpp}
-
-    def tune(self):
-        truth = f"{self.folder}/truth.zarr"
-        bigseg.convert(self.labels, truth, labels=True, overwrite=True)
-        searching = self.command("tune", "mars", self.image, "--truth", truth, "--out", f"{self.folder}/tune.html")
-        return {"300 settings": lambda: bigseg.tune(self.array, "mars", self.labels, **self.options)} | searching, {}
-
-    def diffusion(self):
-        return self.every_way("filter", bigseg.Diffusion()), {}
-
-    def deconvolve(self):
-        return self.every_way("filter", bigseg.Deconvolution()), {}
-
-    def degrade(self):
-        peer = {"scikit-image": lambda: random_noise(self.array, var=0.04)}
-        return self.every_way("degrade", bigseg.Noise()), peer
-
-    def simulate(self):
-        shape = ",".join(map(str, self.array.shape))
-        ours = {"in memory": lambda: bigseg.simulate(bigseg.Tissue(shape=shape), device="cpu")}
-        return ours | self.command("simulate", "tissue", f"{self.folder}/simulated", "--shape", shape), {}
-
-    def detect(self):
-        ours = {"in memory": lambda: bigseg.detect(self.array, **self.options)}
-        return ours | self.command("detect", self.image, f"{self.folder}/points.csv"), {}
-
-    def report(self):
-        page = f"{self.folder}/report.html"
-        ours = {"in memory": lambda: bigseg.report(self.labels, page, image=self.array, overwrite=True, **self.options)}
-        return ours | self.command("report", self.stored_labels, page, "--image", self.image), {}
-
-    def export(self):
-        folder = f"{self.folder}/meshes"
-        ours = {"in memory": lambda: bigseg.export("morphonet", self.labels, folder, overwrite=True, **self.options)}
-        return ours | self.command("export", "morphonet", self.stored_labels, folder), {}
-
-    def components(self):
-        level = float(np.quantile(self.array[::4, ::4, ::4], 0.75))
-        peers = {"cc3d": lambda: cc3d.connected_components(self.array > level, connectivity=6)}
-        peers["SciPy"] = lambda: ndimage.label(self.array > level)
-        return self.every_way("segment", bigseg.Threshold(level=level), "--level", level), peers
-
-    def components_on_disk(self):
-        level = float(np.quantile(self.array[::4, ::4, ::4], 0.75))
-
-        def with_dask_image():
-            mask = dask.array.from_zarr(f"{self.image}/0").rechunk(256) > level
-            dask_image.ndmeasure.label(mask)[0].to_zarr(f"{self.folder}/peer.zarr", overwrite=True)
-
-        def with_cc3d():
-            labels = cc3d.connected_components(zarr.open_array(f"{self.image}/0")[:] > level, connectivity=6)
-            zarr.create_array(f"{self.folder}/peer.zarr", data=labels, chunks=(64, 128, 128), overwrite=True)
-
-        def with_bioimage_py():
-            image, block = zarr.open_array(f"{self.image}/0"), (64, 128, 128)
-            labels = zarr.create_array(
-                f"{self.folder}/peer.zarr", shape=image.shape, dtype="u8", chunks=block, overwrite=True
-            )
-            bioimage_py.segmentation.label(image, labels, threshold=level, block_shape=block, num_workers=self.cores)
-
-        ours = self.both_ways(bigseg.segment, bigseg.Threshold(level=level))["Zarr to Zarr"]
-        return {"Zarr to Zarr": ours}, {
-            "bioimage-py": with_bioimage_py,
-            "zarr and cc3d": with_cc3d,
-            "dask-image": with_dask_image,
-        }
-
-    def gaussian(self):
-        sigmas = tuple(0.4 / size for size in self.spacing)
-        peers = {"bioimage-cpp": lambda: bioimage_cpp.filters.gaussian_smoothing(self.array, sigmas)}
-        peers["SciPy"] = lambda: ndimage.gaussian_filter(self.array, sigmas)
-        return self.every_way("filter", bigseg.Gaussian(sigma=0.4), "--sigma", 0.4), peers
-
-    def median(self):
-        return self.every_way("filter", bigseg.Median()), {"SimpleITK": lambda: SimpleITK.Median(self.itk_image)}
-
-    def evaluate(self):
-        truth = self.labels
-        found, files = np.roll(truth, 2, axis=2), [f"{self.folder}/{name}.zarr" for name in ("truth", "found")]
-        for labels, file in zip((truth, found), files, strict=True):
-            bigseg.convert(labels, file, overwrite=True)
-        ours = {"in memory": lambda: bigseg.evaluate(truth, found), "from Zarr": lambda: bigseg.evaluate(*files)}
-        ours |= self.command("evaluate", *files, overwrite=False)
-        return ours, {"bioimage-cpp, the table alone": lambda: bioimage_cpp.utils.segmentation_overlap(truth, found)}
-
-    def measure(self):
-        labels = self.labels
-        columns = ["label", "area", "centroid", "bbox", "inertia_tensor_eigvals"]
-        columns += [f"intensity_{name}" for name in ("mean", "std", "min", "max")]
-        ours = {"in memory": lambda: bigseg.measure(labels, image=self.array, **self.options)}
-        ours |= self.command("measure", self.stored_labels, f"{self.folder}/cells.parquet", "--image", self.image)
-        return ours, {"regionprops_table": lambda: regionprops_table(labels, self.array, columns, spacing=self.spacing)}
-
-    def convert(self):
-        def with_zarr():
-            data = tifffile.imread(self.tiff)
-            zarr.create_array(
-                f"{self.folder}/peer.zarr", data=data, chunks=(64,) * 3, shards=(128,) * 3, overwrite=True
-            )
-
-        ours = {"TIFF to Zarr": lambda: bigseg.convert(self.tiff, self.out, overwrite=True)}
-        return ours | self.command("convert", self.tiff, self.out), {"zarr, no pyramid": with_zarr}
+def tissue(*shape):
+    return bigseg.simulate(bigseg.Tissue(shape=shape, seed=21))[0].values
 
 
-OPERATIONS = [
-    "mars", "mars_command", "seeded_watershed", "cells", "nuclei", "derivatives_sum", "boundaries", "components",
-    "components_on_disk", "tune", "detect", "gaussian", "median", "diffusion", "deconvolve", "degrade", "simulate",
-    "evaluate", "measure", "convert", "report", "export",
-]  # fmt: skip
-AWKWARD = {
-    "background": lambda: np.pad(bigseg.simulate(bigseg.Tissue(shape=(32, 96, 96)))[0].values, ((48,), (80,), (80,))),
+INPUTS = {
+    "meristem": lambda: CASES / "meristem_flower/image.tif",
+    "root": lambda: CASES / "root_membrane/image.tif",
+    "large": lambda: tissue(256, 720, 760),
+    "background": lambda: np.pad(tissue(32, 96, 96), ((48,), (80,), (80,))),
     "flat": lambda: np.full((128, 256, 256), 9, np.uint8),
     "noise": lambda: np.random.default_rng(0).integers(0, 256, (128, 256, 256), np.uint8),
-    "slab": lambda: bigseg.simulate(bigseg.Tissue(shape=(32, 1448, 1448)))[0].values[20:24],
-    "million": lambda: (
-        np.pad(np.full((100,) * 3 + (1,) * 3, 200, "u1"), [(0, 0)] * 3 + [(0, 1)] * 3)
-        .transpose(0, 3, 1, 4, 2, 5)
-        .reshape((200,) * 3)
-    ),
+    "slab": lambda: tissue(32, 1448, 1448)[20:24].copy(),
+    "million": lambda: np.tile(np.pad(np.full((1, 1, 1), 200, np.uint8), (0, 1)), (100, 100, 100)),
 }
+
+
+def opened(data):
+    return bigseg.open(data, voxel_size=(0.5, 0.25, 0.25)) if isinstance(data, np.ndarray) else bigseg.open(data)
+
+
+def rates_of(calls, voxels):
+    """In Mvoxel/s."""
+    return {name: voxels / 1e6 / best_of(call) for name, call in calls.items()}
+
+
+def compare(contest, operation):
+    try:
+        ours, theirs = (rates_of(calls, contest.array.size) for calls in OPERATIONS[operation](contest))
+    except bigseg.BigsegError as error:
+        return f"refused: {error}", "", ""
+    listed = ["; ".join(f"{rate:.3g} {name}" for name, rate in each.items()) for each in (ours, theirs)]
+    return *listed, "; ".join(f"{rate / max(theirs.values()):.1f}×" for rate in ours.values()) if theirs else ""
+
+
+def warm_up(operations, cores, models):
+    """Compiles and loads the kernels, since long calls are timed only once."""
+    with tempfile.TemporaryDirectory() as folder:
+        contest = Contest(opened(tissue(24, 96, 96)), folder, cores, models)
+        for operation in operations:
+            for name, call in OPERATIONS[operation](contest)[0].items():
+                if name != "the command":
+                    call()
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cores", type=int)
-    parser.add_argument("--image", help="an 8-bit stack with a voxel size; default: simulated tissue")
-    parser.add_argument("--awkward", choices=AWKWARD, help="instead of simulated tissue")
-    parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument("--shape", default="256,512,512", help="of the simulated tissue")
+    parser.add_argument("--inputs", nargs="+", default=INPUTS, help=f"paths, or any of {', '.join(INPUTS)}")
     parser.add_argument("--only", nargs="+", default=OPERATIONS, choices=OPERATIONS)
+    parser.add_argument("--skip", nargs="+", default=[], choices=OPERATIONS)
+    parser.add_argument("--models", type=Path, default="bigseg-models", help="the folder of learned.py")
     arguments = parser.parse_args()
     cores = use_cores(arguments.cores)
     SimpleITK.ProcessObject.SetGlobalDefaultNumberOfThreads(cores)
     describe_machine()
-    if arguments.awkward:
-        image = bigseg.open(AWKWARD[arguments.awkward](), voxel_size=(0.5, 0.25, 0.25))
-    elif arguments.image:
-        image = bigseg.open(arguments.image)
-    else:
-        image = bigseg.simulate(bigseg.Tissue(shape=arguments.shape, seed=7))[0]
-    print(f"bigseg --help: {best_of(lambda: subprocess.run([*COMMAND, '--help'], capture_output=True)):.2f} s\n")
-    print_header("Operation", "bigseg, Mvoxel/s", "Peers, Mvoxel/s", "Against the fastest")
-    with tempfile.TemporaryDirectory() as folder:
-        contest, is_small = Contest(image, folder, cores), image.size < 3e7  # and so is worth a call to warm up
-        for operation in arguments.only:
-            ours, peers = getattr(contest, operation)()
-            rates, theirs = (
-                {name: image.size / 1e6 / best_of(call, arguments.repeats, is_small) for name, call in calls.items()}
-                for calls in (ours, peers)
-            )
-            listed = ["; ".join(f"{rate:.1f} {name}" for name, rate in each.items()) for each in (rates, theirs)]
-            ratios = "; ".join(f"{rate / max(theirs.values()):.1f}×" for rate in rates.values()) if theirs else ""
-            print_row(operation.replace("_", " "), *listed, ratios)
+    print(f"bigseg --help: {best_of(lambda: subprocess.run([*COMMAND, '--help'], capture_output=True)):.2f} s")
+    operations = [each for each in arguments.only if each not in arguments.skip + ["two_workers"] * (cores < 2)]
+    warm_up(operations, cores, arguments.models)
+    for name in arguments.inputs:
+        image = opened(INPUTS[name]() if name in INPUTS else name)
+        print(f"\n{name}, {' × '.join(map(str, image.shape))}\n")
+        print_header("Operation", "bigseg, Mvoxel/s", "Peers, Mvoxel/s", "Against the fastest")
+        with tempfile.TemporaryDirectory() as folder:
+            contest = Contest(image, folder, cores, arguments.models)
+            for operation in operations:
+                print_row(operation.replace("_", " "), *compare(contest, operation))
 
 
 if __name__ == "__main__":

@@ -41,13 +41,14 @@ def describe_machine():
     print(f"bigseg {bigseg.__version__}, Python {platform.python_version()}, {cores} core(s) of{model.split(':')[1]}\n")
 
 
-def best_of(call, repeats=3, warm=True):
+def best_of(call, enough=2.0):
+    """The least time of up to five calls. They stop once they have taken `enough` seconds in all."""
     seconds = []
-    for _ in range(repeats + warm):
+    while len(seconds) < 5 and sum(seconds) < enough:
         start = time.perf_counter()
         call()
         seconds.append(time.perf_counter() - start)
-    return min(seconds[warm:])
+    return min(seconds)
 
 
 def print_row(*cells):

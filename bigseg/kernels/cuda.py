@@ -40,3 +40,8 @@ def lanes() -> np.int64:
 @jit.rawkernel(device=True)
 def wide(value: Any) -> Any:
     return value * np.uint64(1)
+
+
+@jit.rawkernel(device=True)
+def sum_of(one: Any, other: Any) -> Any:
+    return wide(one) + other

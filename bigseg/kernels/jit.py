@@ -166,6 +166,14 @@ def wide(value: Any) -> Any:
 
 
 @Primitive
+def sum_of(one: Any, other: Any) -> Any:
+    """Of two floats, or of two unsigned integers below 2³¹. The CPU multiplies 32 bits much faster than 64."""
+    if isinstance(one, (np.float32, np.float64)):
+        return one + other
+    return np.uint32(one + other)
+
+
+@Primitive
 def sqrt(value: Any) -> Any:
     return np.sqrt(value)
 

@@ -20,8 +20,7 @@ TIE_BITS = 10
 LOWEST = 1 << (TIE_BITS - 1)  # level 0 amid level 0: no key is lower
 ABSENT = 2**32 - 1  # outside the volume or the mask
 
-_FINE_BITS, _COARSE_BITS = 16, 32 - LEVEL_BITS  # of the weights
-_LONGEST_COARSE = 10  # taps a side; rounding so few errs less than cutting off the Gaussian's tail does
+_WEIGHT_BITS = 16
 _WIDER = np.array([20, 15, 6, 1], np.uint32)  # a binomial that adds up to 2**6
 _WIDER_RADIUS = len(_WIDER) - 1
 _WIDER_EXTRA_BITS = 4
@@ -61,9 +60,10 @@ class Smoothing:
 
     @cached_property
     def _weights(self) -> list[np.ndarray]:
-        """Coarse ones keep the sums within 32 bits, which takes half the time."""
-        sides = (gaussian_weights(sigma, self.truncate) for sigma in np.divide(self.sigma, self.gaps))
-        return [whole_weights(side, _FINE_BITS if len(side) > _LONGEST_COARSE else _COARSE_BITS) for side in sides]
+        return [
+            whole_weights(gaussian_weights(sigma, self.truncate), _WEIGHT_BITS)
+            for sigma in np.divide(self.sigma, self.gaps)
+        ]
 
     @property
     def halo(self) -> Triple:
@@ -81,9 +81,11 @@ class Smoothing:
             image, bits = self._quantise(image), LEVEL_BITS
         for axis, weights in enumerate(self._weights):
             if len(weights) > 1:
-                bits += int(2 * weights.sum() - weights[0]).bit_length() - 1
-                sum_type, surplus = np.uint32 if bits <= 32 else np.uint64, max(bits - LEVEL_BITS, 0)
-                image, bits = smooth_integers(image, axis, weights, surplus, sum_type, self.gaps[axis]), bits - surplus
+                sum_type = np.uint32 if bits + _WEIGHT_BITS <= 32 else np.uint64
+                image = smooth_integers(
+                    image, axis, weights, bits + _WEIGHT_BITS - LEVEL_BITS, sum_type, self.gaps[axis]
+                )
+                bits = LEVEL_BITS
         return image if bits == LEVEL_BITS else namespace(image).left_shift(image, LEVEL_BITS - bits, dtype=np.uint32)
 
     def _quantise(self, image: Array) -> Array:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from bigseg.kernels.arrays import Array, namespace
-from bigseg.kernels.jit import Helper, Kernel, lane, lanes, row_buffer, team, teams, wide
+from bigseg.kernels.jit import Helper, Kernel, lane, lanes, row_buffer, sum_of, team, teams, wide
 
 SEGMENT = 1024  # voxels whose sums stay in the nearest cache
 
@@ -84,13 +84,13 @@ def _sum_taps(image: Array, at: int, sums: Array, to: int, weights: Array, radiu
     else:
         near = wide(weights[1])
         for x in range(lane(), count, lanes()):
-            sums[to + x] = centre * image[at + x] + near * image[at + x - step] + near * image[at + x + step]
+            sums[to + x] = centre * image[at + x] + near * sum_of(image[at + x - step], image[at + x + step])
     for tap in range(first, radius, 2):
         near, far = wide(weights[tap]), wide(weights[tap + 1])
         left, right = at - tap * step, at + tap * step
         for x in range(lane(), count, lanes()):
-            inner = near * image[left + x] + near * image[right + x]
-            sums[to + x] += inner + (far * image[left - step + x] + far * image[right + step + x])
+            inner = near * sum_of(image[left + x], image[right + x])
+            sums[to + x] += inner + far * sum_of(image[left - step + x], image[right + step + x])
 
 
 @Kernel
