@@ -81,7 +81,11 @@ class Contest:
 
     @cached_property
     def labels(self):
-        return bigseg.segment(self.array, bigseg.Mars(h=4), **self.options).values
+        """Cells or, where there are none, bright objects."""
+        found = (
+            bigseg.segment(self.array, each, **self.options).values for each in (bigseg.Mars(h=4), bigseg.Threshold())
+        )
+        return cells if (cells := next(found)).any() else next(found)
 
     @cached_property
     def stored_labels(self):
@@ -324,7 +328,8 @@ class Contest:
         columns += [f"intensity_{name}" for name in ("mean", "std", "min", "max")]
         ours = {"in memory": lambda: bigseg.measure(labels, image=self.array, **self.options)}
         ours |= self.command("measure", self.stored_labels, f"{self.folder}/cells.parquet", "--image", self.image)
-        return ours, {"regionprops_table": lambda: regionprops_table(labels, self.array, columns, spacing=self.spacing)}
+        peer = {"regionprops_table": lambda: regionprops_table(labels, self.array, columns, spacing=self.spacing)}
+        return ours, peer if labels.max() < 10**5 else {}  # More would take it minutes.
 
     @timed
     def convert(self):

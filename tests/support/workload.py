@@ -1,10 +1,12 @@
 """Calls that between them run every kernel, in every type of image. Each returns arrays."""
 
+from functools import partial
+
 import numpy as np
 
 import bigseg
 from support import foam, shards_of
-from support.ideal import flows_on_three_planes, ideal
+from support.ideal import flows_on_three_planes, ideal, ideal_channels
 
 IMAGE = foam((14, 30, 140), sigma=1.2)
 TYPES = {
@@ -85,11 +87,52 @@ for name, image in TYPES.items():
     }
 
 
+def _second_half(kind, device):
+    image, truth = (
+        each.values for each in bigseg.simulate(bigseg.Tissue(shape=(16, 48, 48), diameter=4), device="cpu")
+    )
+    return _segment(image, ideal(kind, ideal_channels(kind, truth, (1, 1, 1))), device, mask=INSIDE)
+
+
+def _large_objects(device):
+    """They are binned, and their contrast is interpolated."""
+    image, methods = foam((6, 90, 90), sigma=6), (bigseg.Cells(diameter=70), bigseg.Nuclei(diameter=30, elongation=1))
+    return [_segment(image, method, device, mask=INSIDE)[0] for method in methods]
+
+
+def _masked_nuclei(device):
+    image = bigseg.simulate(bigseg.NuclearStain(shape=(10, 50, 50)), device="cpu")[0]
+    return _segment(image, bigseg.DerivativesSum(split="none"), device, mask=INSIDE)
+
+
+def _filters(device):
+    image = TYPES["float32"]
+    filters = bigseg.Diffusion(), bigseg.Deconvolution(sigma=1, axial_sigma=0.5, iterations=2)
+    artefacts = bigseg.Blur(), bigseg.Overexposure(white=40)
+    return [bigseg.filter(image, each, device=device).values for each in filters] + [
+        bigseg.degrade(image, each, device=device).values for each in artefacts
+    ]
+
+
+# The calls that reach no further kernel, but more of CuPy.
+INSIDE = IMAGE[::4, ::4, ::4] < 190
+MORE_WORKLOAD = {
+    "unet-ws": partial(_second_half, bigseg.UNetWatershed),
+    "maskrcnn": partial(_second_half, bigseg.MaskRcnn),
+    "large objects": _large_objects,
+    "gaussian and other floats": _filters,
+    "masked components": lambda device: _segment(IMAGE, bigseg.Threshold(), device, mask=INSIDE),
+    "nuclei in a mask": _masked_nuclei,
+    "tune": lambda device: [bigseg.tune(IMAGE, bigseg.Mars(sigma=1), IMAGE // 64, device=device).trials.values],
+    "wide ids": lambda device: [bigseg.measure(IMAGE.astype("u8") >> 6 << 40, device=device).neighbours.values],
+}
+
+
 def assert_same_results(name, results, expected):
     for result, wanted in zip(results, expected, strict=True):
         if name.startswith("gaussian"):  # The GPU fuses a float's multiply and add.
             np.testing.assert_allclose(result, wanted, rtol=1e-5, atol=0 if wanted.dtype.kind == "f" else 1)
-        elif name in ("nuclei", "flows"):
+        elif name.startswith(("nuclei", "flows")):
             assert ((result > 0) != (wanted > 0)).mean() < 0.002
             assert bigseg.evaluate(wanted, result, device="cpu").f1 > 0.97
         elif name == "blobs":
