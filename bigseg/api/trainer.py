@@ -13,7 +13,7 @@ from bigseg.api.labels import label_volume
 from bigseg.errors import BadVoxels, BigsegError
 from bigseg.geometry import Box, three, triple
 from bigseg.io.image import Image
-from bigseg.io.volume import Excerpt, Volume
+from bigseg.io.volume import Volume
 from bigseg.log import log
 from bigseg.methods.learned import Learned, Recipe, normalisation
 from bigseg.networks.card import Card, Depth, Width
@@ -175,7 +175,7 @@ class Trainer:
             stack = stack_of(image, frame)
             values = histogram_of(run, stack.image, None)
             volumes: list[Volume] = [stack.image, label_volume(labels, label_frame, background)]
-            picture, ids = (Excerpt(volume, whole) if fits else volume for volume in volumes)
+            picture, ids = (volume.held(whole) if fits else volume for volume in volumes)
             brightest = float(values.values[-1] + values.width * (image.dtype.kind == "f")) or 1.0
             examples.append(Example(picture, ids, whole, stack.spacing, *normalisation(card, values), brightest))
         return examples

@@ -26,6 +26,7 @@ class Source(ABC):
     dtype: np.dtype
     location: Folder | None = None
     is_held = False  # whether only this process can read it
+    is_in_memory = False
     is_stream = False  # whether it must be read from its start
     grain: tuple[int, ...] | None = None  # the shape that must be decoded to read any part of it
 
@@ -130,6 +131,7 @@ class Image:
 class _Frame(Volume):
     def __init__(self, image: Image) -> None:
         self.image, self.shape, self.dtype = image, image.volume_shape, image.dtype
+        self.is_in_memory = image.source.is_in_memory
 
     def _region(self, box: Box) -> tuple[slice, ...]:
         parts = dict(zip("zyx", box.slices, strict=True))

@@ -24,6 +24,7 @@ class HeldArray(Source):
     def __init__(self, array: Any, is_result: bool = False) -> None:
         self.array, self.shape, self.dtype, self._key = array, tuple(array.shape), np.dtype(array.dtype), uuid4().hex
         self.is_lazy, self.is_result = hasattr(array, "dask"), is_result
+        self.is_in_memory = type(array) is np.ndarray
         _held[self._key] = self
 
     def __reduce__(self) -> tuple[Any, ...]:

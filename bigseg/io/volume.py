@@ -13,6 +13,7 @@ class Volume(ABC):
 
     shape: Triple
     dtype: np.dtype
+    is_in_memory = False  # whether a read costs no more than a copy
 
     @abstractmethod
     def read(self, box: Box) -> np.ndarray:
@@ -21,6 +22,10 @@ class Volume(ABC):
     def is_zero(self, box: Box) -> bool:
         """True if the box is known, at little cost, to hold only zeros."""
         return False
+
+    def held(self, box: Box) -> "Volume":
+        """The same volume, for many small reads within `box`."""
+        return self if self.is_in_memory else _Excerpt(self, box)
 
     def clip(self, box: Box) -> Box:
         return box & Box.whole(self.shape)
@@ -35,7 +40,7 @@ class Volume(ABC):
         return np.pad(voxels, widths, "symmetric") if fill is None else np.pad(voxels, widths, constant_values=fill)
 
 
-class Excerpt(Volume):
+class _Excerpt(Volume):
     """One box of a volume, held in memory from its first read on, so that many small reads decode it only once."""
 
     def __init__(self, volume: Volume, box: Box) -> None:

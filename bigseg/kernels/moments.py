@@ -73,8 +73,9 @@ def _expose(
         for x in range(lane(), width, lanes()):
             own, area, none = labels[at + x], np.uint32(0), np.uint32(0)
             for n in range(13):
-                ahead, behind = labels[at + x + offsets[n]] != own, labels[at + x - offsets[n]] != own
-                area = np.uint32(area + (weights[n] if ahead else none) + (weights[n] if behind else none))
+                weight, offset = weights[n], offsets[n]
+                ahead, behind = labels[at + x + offset] != own, labels[at + x - offset] != own
+                area = np.uint32(area + (weight if ahead else none) + (weight if behind else none))
             exposed[row * width + x] = area
 
 

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 
 from bigseg.geometry import Box, Grid, Spacing, Triple, minus, plus, triple
-from bigseg.io.volume import Excerpt, Volume
+from bigseg.io.volume import Volume
 from bigseg.kernels.structure import structure
 from bigseg.networks.base import channels_last, fast_arithmetic, resized, torch_device
 from bigseg.networks.files import Model
@@ -71,7 +71,7 @@ class Predicted(Volume):
 
     def read(self, box: Box) -> np.ndarray:
         cores = [self.layout.cores[index] for index in self.layout.cores.overlapping(box)]
-        image = Excerpt(self.image, Box(self.layout.seen_by(cores[0]).start, self.layout.seen_by(cores[-1]).stop))
+        image = self.image.held(Box(self.layout.seen_by(cores[0]).start, self.layout.seen_by(cores[-1]).stop))
         result, device = np.zeros(box.shape, self.dtype), torch_device(self.device)
         with _loading:
             predict = _predictor(self.model, device, prod(self.shape) >= _WORTH_COMPILING)

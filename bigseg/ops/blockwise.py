@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike
 
 from bigseg.errors import BadVoxels
 from bigseg.geometry import Box, Grid, Triple, ceil_div, plus
-from bigseg.io.volume import Excerpt, Volume
+from bigseg.io.volume import Volume
 from bigseg.kernels.arrays import Array, to_host
 from bigseg.runtime.devices import Device, upload
 from bigseg.runtime.plan import Step, Tiling
@@ -63,7 +63,7 @@ def summarise_tile(
     combine: Callable[[list[T]], T],
     tile: Box,
 ) -> T:
-    near = [Excerpt(volume, tile.grown(halo)) for volume in volumes]
+    near = [volume.held(tile.grown(halo)) for volume in volumes]
     parts = (
         halving_if_out_of_memory(lambda box: of_block(box, *near), lambda parts, _: combine(parts), block)
         for block in blocks.parts(tile)
@@ -132,7 +132,7 @@ class Filtered(Computed):
         self.keeps_zeros = keeps_zeros
 
     def block_maker(self, box: Box) -> Callable[[Box], Array]:
-        near = [Excerpt(source, box.grown(self.halo)) for source in self.sources]
+        near = [source.held(box.grown(self.halo)) for source in self.sources]
         return lambda part: self.kernel(
             *(upload(each.read_padded(part.grown(self.halo)), self.device) for each in near)
         )
@@ -153,6 +153,7 @@ class Finite(Volume):
 
     def __init__(self, source: Volume, name: str) -> None:
         self.source, self.name, self.shape, self.dtype = source, name, source.shape, source.dtype
+        self.is_in_memory = source.is_in_memory
 
     def read(self, box: Box) -> np.ndarray:
         voxels = self.source.read(box)

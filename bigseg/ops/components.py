@@ -6,7 +6,7 @@ from math import floor
 import numpy as np
 
 from bigseg.geometry import Box
-from bigseg.io.volume import Excerpt, Volume
+from bigseg.io.volume import Volume
 from bigseg.kernels.arrays import Array, namespace
 from bigseg.kernels.components import MISSING, label_block
 from bigseg.kernels.faces import ONE, PaddedBlock
@@ -46,7 +46,7 @@ class _Connector(BlockLabeller):
 
     def loaded(self, tile: Box) -> "_Connector":
         padded = tile.grown(ONE)
-        return replace(self, image=Excerpt(self.image, padded), mask=self.mask and Excerpt(self.mask, padded))
+        return replace(self, image=self.image.held(padded), mask=self.mask and self.mask.held(padded))
 
     def label(self, box: Box) -> Fragments:
         padded = box.grown(ONE)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from bigseg.geometry import Box, Triple, coordinates, minus, plus
-from bigseg.io.volume import Excerpt, Volume
+from bigseg.io.volume import Volume
 from bigseg.kernels.faces import ONE, PaddedBlock
 from bigseg.kernels.flood import MEASUREMENTS, flood_block, flood_plain
 from bigseg.kernels.fragments import Fragments
@@ -87,7 +87,7 @@ class _Flooder(BlockLabeller):
         return flood_plain(box, self.shape) if is_plain else None
 
     def loaded(self, tile: Box) -> "_Flooder":
-        image, mask = Excerpt(self.image, tile.grown(self.halo)), self.mask and Excerpt(self.mask, tile.grown(ONE))
+        image, mask = self.image.held(tile.grown(self.halo)), self.mask and self.mask.held(tile.grown(ONE))
         return replace(self, image=image, mask=mask, seeds=None, markers=self._markers_near(tile))
 
     def label(self, box: Box, for_any_depth: bool = False) -> Fragments:

@@ -7,7 +7,7 @@ from math import prod
 import numpy as np
 
 from bigseg.geometry import Box, Grid, Spacing, Triple, coordinates, flat_index, minus, plus, triple
-from bigseg.io.volume import Excerpt, Volume
+from bigseg.io.volume import Volume
 from bigseg.kernels.arrays import Array, namespace, to_host
 from bigseg.kernels.faces import ONE
 from bigseg.kernels.flows import SINK_REACH, find_sinks, follow
@@ -50,7 +50,7 @@ class _Ends(Computed):
         self.field, self.dynamics, self.device, self.halo = field, dynamics, device, plus(dynamics.reach, ONE)
 
     def block_maker(self, box: Box) -> partial[Array]:
-        return partial(self._follow, Excerpt(self.field, box.grown(self.halo)))
+        return partial(self._follow, self.field.held(box.grown(self.halo)))
 
     def _follow(self, field: Volume, box: Box) -> Array:
         around = box.grown(self.halo)

@@ -17,6 +17,7 @@ class WholeNumbers(Volume):
     def __init__(self, source: Volume, name: str) -> None:
         self.source, self.name, self.shape = source, name, source.shape
         self.dtype = np.dtype(np.int64) if source.dtype.kind == "f" else source.dtype
+        self.is_in_memory = source.is_in_memory and self.dtype == source.dtype
 
     def read(self, box: Box) -> np.ndarray:
         stored = self.source.read(box)
@@ -39,6 +40,7 @@ class Foreground(Volume):
 
     def __init__(self, source: Volume, background: int) -> None:
         self.source, self.background, self.shape, self.dtype = source, background, source.shape, source.dtype
+        self.is_in_memory = source.is_in_memory and not background
 
     def read(self, box: Box) -> np.ndarray:
         labels = self.source.read(box)

@@ -12,7 +12,7 @@ from math import prod
 import numpy as np
 
 from bigseg.geometry import Box, Grid, Spacing, Triple, coordinates, flat_index, triple
-from bigseg.io.volume import Excerpt, Volume
+from bigseg.io.volume import Volume
 from bigseg.kernels.arrays import to_host
 from bigseg.kernels.contacts import add_contacts, find_contacts, light_of_regions
 from bigseg.kernels.faces import ONE
@@ -99,7 +99,7 @@ def _contacts_of_tile(
         layers = labels.swapaxes(0, axis)[:, 1:-1, 1:-1]
         units += np.bincount(layers[-1].ravel(), minlength=len(units))
         units -= np.bincount(layers[1].ravel(), minlength=len(units)) * (tile.start[axis] > 0)
-    count = partial(_contacts_of_block, labels, padded, Excerpt(values, padded), len(units), areas, device)
+    count = partial(_contacts_of_block, labels, padded, values.held(padded), len(units), areas, device)
     contacts, light = _added([halving_if_out_of_memory(count, _added, box) for box in blocks.parts(tile)])
     is_here = units[1:] > 0
     rank = (np.cumsum(is_here) - 1).astype(np.int32)

@@ -8,7 +8,7 @@ from math import ceil, frexp, inf, ldexp, tanh
 import numpy as np
 
 from bigseg.geometry import Box, Triple, plus, times, triple
-from bigseg.io.volume import Excerpt, Volume
+from bigseg.io.volume import Volume
 from bigseg.kernels.arrays import Array, namespace, trimmed
 from bigseg.kernels.derivatives import Derivative, masked
 from bigseg.kernels.histogram import histogram
@@ -113,7 +113,7 @@ class _Masked(Computed):
         self.halo = plus(recipe.denoising_halo, recipe.mask_halo)
 
     def block_maker(self, box: Box) -> Callable[[Box], Array]:
-        near, ranges, recipe = Excerpt(self.image, box.grown(self.halo)), self.ranges[0]["ranges"], self.recipe
+        near, ranges, recipe = self.image.held(box.grown(self.halo)), self.ranges[0]["ranges"], self.recipe
 
         def make(part: Box) -> Array:
             denoised, diffused = recipe.denoised_and_diffused(near, part.grown(recipe.mask_halo), self.device)
