@@ -9,8 +9,8 @@ from typing import Any, TypeVar
 from uuid import uuid4
 
 from bigseg.errors import BadVoxels, BigsegError
-from bigseg.geometry import triple
-from bigseg.io.folder import Folder
+from bigseg.geometry import Triple, triple
+from bigseg.io.folder import Folder, MemoryFolder
 from bigseg.io.image import Image
 from bigseg.log import log
 from bigseg.ops.staging import staging_cost
@@ -25,6 +25,7 @@ from bigseg.version import __version__
 
 T = TypeVar("T")
 OUTPUT_FORMAT = 1
+_IN_MEMORY = 2**29  # bytes of scratch, for a job that nobody could continue
 
 
 @dataclass
@@ -68,7 +69,13 @@ class Job:
         """For a job without an output. Its scratch is the user's cache folder, which a cluster's nodes mostly share."""
         from platformdirs import user_cache_path
 
-        plan, parent = self.plan(), Folder.at(self.session.execution.scratch or user_cache_path("bigseg"))
+        plan, scratch = self.plan(), self.session.execution.scratch
+        if self._cluster.in_this_process and not (scratch or self._is_repeatable) and plan.scratch_bytes < _IN_MEMORY:
+            try:
+                return self._started(plan, plan.block, memory := MemoryFolder.new(), lambda: None).execute(work)
+            finally:
+                memory.remove()
+        parent = Folder.at(scratch or user_cache_path("bigseg"))
         try:
             workspace = Workspace(parent / f"bigseg-{self.fingerprint}", self.fingerprint, self.operation)
         except Taken:
@@ -104,16 +111,19 @@ class Job:
     def _cluster(self) -> Cluster:
         return self.session.cluster(prod(self.shape))
 
+    def _started(self, plan: Plan, block: Triple, scratch: Folder, check: Callable[[], None]) -> Run:
+        workers = f"{plan.workers} worker(s) with {plan.threads_per_worker} thread(s) each"
+        log.info(f"{self.operation}: blocks of {'×'.join(map(str, block))} on {plan.device}; {workers}.")
+        self.session.start()
+        return Run(self._cluster, scratch, block, self.session.execution.device, check)
+
     @contextmanager
     def _running(self, plan: Plan, workspace: Workspace, scratch_parent: Folder | None) -> Iterator[Run]:
         execution = self.session.execution
         with closing(workspace):
             block, scratch = workspace.begin(plan.block, scratch_parent, insist=bool(execution.block))
             try:
-                workers = f"{plan.workers} worker(s) with {plan.threads_per_worker} thread(s) each"
-                log.info(f"{self.operation}: blocks of {'×'.join(map(str, block))} on {plan.device}; {workers}.")
-                self.session.start()
-                yield Run(self._cluster, scratch, block, execution.device, workspace.lease.check)
+                yield self._started(plan, block, scratch, workspace.lease.check)
             except Taken:
                 raise
             except BaseException as error:

@@ -7,6 +7,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache, lru_cache
 from typing import Any
+from uuid import uuid4
 
 from bigseg.errors import BigsegError
 
@@ -14,11 +15,15 @@ _S3 = "s3://"
 
 
 @cache
-def tensorstore_context(durable: bool = True) -> Any:
+def tensorstore_context(durable: bool) -> Any:
     import tensorstore
 
+    if not durable:
+        return tensorstore.Context({"file_io_sync": False}, parent=tensorstore_context(True))
     # Without a bound, an unreachable server would be tried for a quarter of an hour.
-    return tensorstore.Context({"s3_request_retries": {"max_retries": 7, "max_delay": "10s"}, "file_io_sync": durable})
+    return tensorstore.Context(
+        {"s3_request_retries": {"max_retries": 7, "max_delay": "10s"}, "memory_key_value_store": {}}
+    )
 
 
 def reason(error: Exception) -> str:
@@ -65,7 +70,7 @@ class Folder:
         return Folder(os.path.realpath(os.path.expanduser(text)))
 
     def __truediv__(self, name: str) -> "Folder":
-        return Folder(f"{self.path.rstrip('/')}/{name}", self.endpoint, self.region)
+        return type(self)(f"{self.path.rstrip('/')}/{name}", self.endpoint, self.region)
 
     def __str__(self) -> str:
         return self.path
@@ -177,3 +182,24 @@ class Folder:
         if self.is_local:
             with suppress(OSError):
                 os.rmdir(self.path)
+
+
+class MemoryFolder(Folder):
+    """It lasts until it is removed, and only this process sees it."""
+
+    is_writable = True
+
+    @staticmethod
+    def new() -> "MemoryFolder":
+        return MemoryFolder(f"memory://{uuid4().hex}")
+
+    def size_of(self, name: str) -> int:
+        return len(self.read(name) or b"")
+
+    def entries(self) -> list[str]:
+        return sorted({key.decode().partition("/")[0] for key in _open(self).list().result()})
+
+    def remove(self) -> None:
+        import tensorstore
+
+        _open(self).delete_range(tensorstore.KvStore.KeyRange()).result()

@@ -24,7 +24,7 @@ def _open(folder: Folder, driver: str, is_flat: bool, opening: str) -> Any:
     import tensorstore
 
     with storage_errors(f"open {folder}"):
-        store = tensorstore.open({"driver": driver, "kvstore": folder.spec}, context=tensorstore_context()).result()
+        store = tensorstore.open({"driver": driver, "kvstore": folder.spec}, context=tensorstore_context(True)).result()
     return store.T if driver == "n5" else store[..., None, :, :] if is_flat else store
 
 

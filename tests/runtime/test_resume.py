@@ -15,7 +15,7 @@ from support import COMMAND, cli, foam, labels_of, shards_of, snapshot
 from support.processes import Background, records, wait_until
 
 import bigseg
-from bigseg.io.folder import Folder
+from bigseg.io.folder import Folder, MemoryFolder
 from bigseg.runtime import lease, workspace
 
 # The real command, in a process that kills itself right after its n-th write to a path that matches.
@@ -280,3 +280,9 @@ def test_a_link_does_not_hide_that_the_output_is_the_input():
     Path("link.zarr").symlink_to("image.zarr")
     with pytest.raises(bigseg.BigsegError, match="would change the input"):
         bigseg.filter(bigseg.open("image.zarr"), bigseg.Median(), "link.zarr", overwrite=True)
+
+
+def test_a_small_job_on_arrays_in_memory_leaves_nothing_on_disk_or_in_memory():
+    assert labels_of(foam((20, 60, 60)), bigseg.Cells(diameter=9)).max() > 1
+    assert not os.listdir(os.environ["XDG_CACHE_HOME"])
+    assert not MemoryFolder("memory://").entries()
