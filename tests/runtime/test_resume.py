@@ -9,13 +9,14 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import tensorstore
 import tifffile
 import zarr
 from support import COMMAND, cli, foam, labels_of, shards_of, snapshot
 from support.processes import Background, records, wait_until
 
 import bigseg
-from bigseg.io.folder import Folder, MemoryFolder
+from bigseg.io.folder import Folder, MemoryFolder, tensorstore_context
 from bigseg.runtime import lease, workspace
 
 # The real command, in a process that kills itself right after its n-th write to a path that matches.
@@ -285,4 +286,6 @@ def test_a_link_does_not_hide_that_the_output_is_the_input():
 def test_a_small_job_on_arrays_in_memory_leaves_nothing_on_disk_or_in_memory():
     assert labels_of(foam((20, 60, 60)), bigseg.Cells(diameter=9)).max() > 1
     assert not os.listdir(os.environ["XDG_CACHE_HOME"])
-    assert not MemoryFolder("memory://").entries()
+    (marker := MemoryFolder.new()).write("file", b"1")
+    assert len(tensorstore.KvStore.open("memory://", context=tensorstore_context(True)).result().list().result()) == 1
+    marker.remove()
