@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
+from subprocess import PIPE
 from tempfile import TemporaryDirectory
 from typing import Any
 
@@ -23,6 +24,12 @@ from bigseg.runtime.startup import (
     quiet_start,
     throwaway_credentials,
 )
+
+# Otherwise a worker that is starting when the driver is killed would go on calling for it.
+_END_WITH_THE_DRIVER = """
+import os, threading
+threading.Thread(target=lambda: os.read(0, 1) or os._exit(1), daemon=True).start()
+"""
 
 
 class WorkerProcesses:
@@ -48,11 +55,12 @@ class WorkerProcesses:
             with suppress(psutil.NoSuchProcess):
                 for process in (nanny, *nanny.children(recursive=True)):
                     process.kill()
-            nanny.wait()
+            nanny.communicate()
 
     def _start(self, name: str) -> psutil.Popen:
         spec = json.dumps({"cls": "distributed.Nanny", "opts": self._options | {"name": name}})
-        return psutil.Popen([sys.executable, "-m", "dask", "spec", self.client.scheduler.address, "--spec", spec])
+        command = [sys.executable, "-m", "dask", "spec", self.client.scheduler.address, "--spec", spec]
+        return psutil.Popen(command, stdin=PIPE)
 
 
 @contextmanager
@@ -69,6 +77,7 @@ def worker_processes(resources: Resources) -> Iterator[WorkerProcesses]:
             "dashboard_address": f"{LOOPBACK}:0",
             "local_directory": private,
             "death_timeout": 120,
+            "preload_nanny": [_END_WITH_THE_DRIVER],
             "silence_logs": logging.CRITICAL,
             "config": WORKER_SETTINGS,
             "security": files,

@@ -13,7 +13,7 @@ import tensorstore
 import tifffile
 import zarr
 from support import COMMAND, cli, foam, labels_of, shards_of, snapshot
-from support.processes import Background, records, wait_until
+from support.processes import Background, kill, records
 
 import bigseg
 from bigseg.io.folder import Folder, MemoryFolder, tensorstore_context
@@ -85,12 +85,9 @@ def test_workers_are_killed_and_then_the_driver(tissue, capfd):
     with Background(*tissue.arguments, "--workers", 2) as run:
         for stage in ("flood", "seams-1", "resolve", "background", "write"):
             run.wait_for(lambda stage=stage: records(stage))
-            for worker in run.wait_for(run.workers):
-                worker.kill()
+            kill(run.wait_for(run.workers))
         run.wait_for(lambda: len(records("write")) > 12)
-        family = run.family()
-        run.process.kill()
-        wait_until(lambda: not any(each.is_running() and each.status() != "zombie" for each in family), interval=0.2)
+        run.kill_the_driver_alone()
     assert finish(tissue, capfd)["write"][1] > 12
 
 
@@ -99,10 +96,15 @@ def test_workers_that_are_slow_to_come_back_are_not_given_up(tissue, victims):
     impatient = os.environ | {"DASK_DISTRIBUTED__DEPLOY__LOST_WORKER_TIMEOUT": "1ms"}
     with Background(*tissue.arguments, "--workers", 2, env=impatient) as run:
         run.wait_for(lambda: records("flood"))
-        for process in getattr(run, victims)():
-            process.kill()
+        kill(getattr(run, victims)())
         run.finish()
     assert snapshot("out.zarr") == tissue.files
+
+
+def test_workers_that_are_starting_end_with_the_driver(tissue):
+    with Background(*tissue.arguments, "--workers", 2) as run:
+        run.wait_for(run.workers)
+        run.kill_the_driver_alone()
 
 
 def test_workers_that_cannot_start_are_reported():

@@ -18,6 +18,17 @@ def wait_until(condition, seconds=120, interval=0.002):
     return result
 
 
+def kill(processes):
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            process.kill()
+
+
+def is_alive(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.status() != psutil.STATUS_ZOMBIE
+
+
 class Background:
     """A bigseg command in a process group of its own, which ends with the `with` block."""
 
@@ -62,6 +73,12 @@ class Background:
             with suppress(psutil.Error):
                 found += [process] * (word in " ".join(process.cmdline()))
         return found
+
+    def kill_the_driver_alone(self):
+        """And wait for its other processes to notice."""
+        family = self.family()
+        self.process.kill()
+        wait_until(lambda: not any(map(is_alive, family)), seconds=60, interval=0.2)
 
     def finish(self):
         assert self.process.wait(400) == 0, self.log.read_text()
