@@ -99,12 +99,18 @@ def test_the_default_block_follows_the_memory():
     assert os.listdir() == ["big.zarr"]
 
 
-def test_files_follow_the_shards_and_not_the_blocks():
-    image, most = foam((64, 128, 128)), []
+def test_files_follow_the_shards_and_not_the_blocks(monkeypatch):
+    image, most, publish = foam((64, 128, 128)), [], os.replace
+
+    def counting(old, new):
+        if str(new).endswith("out.zarr"):
+            most.append(disk_use(".")[0])
+        publish(old, new)
+
+    monkeypatch.setattr(os, "replace", counting)
     for block in ((64, 64, 64), (8, 16, 16)):
-        with shards_of(2**18), sampling(lambda: disk_use(".")[0], 0.001) as files:
+        with shards_of(2**18):
             bigseg.segment(image, bigseg.Mars(h=5), "out.zarr", block=block, overwrite=True)
-        most.append(max(files))
     assert most[1] < min(1.5 * most[0], 15 * 4)
 
 

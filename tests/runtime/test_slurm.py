@@ -97,7 +97,8 @@ def test_a_cancelled_worker_is_replaced(slurm, tissue):
 
 def test_workers_retire_before_walltime(slurm, tissue):
     Path("cluster.toml").write_text(CLUSTER.format(jobs=1, walltime="00:01:00"))
-    with Background(*tissue.arguments, "--cluster", "cluster.toml", "--block", "8,8,16", prefix=slurm.prefix) as run:
+    for_minutes = "--block", "8,8,16", "--seed-sigma", 0.6, "--min-size", 5
+    with Background(*tissue.arguments, "--cluster", "cluster.toml", *for_minutes, prefix=slurm.prefix) as run:
         run.wait_for(lambda: "is replaced" in run.log.read_text())
         done = len(records())
         run.wait_for(lambda: len(records()) > done)
