@@ -5,7 +5,9 @@ from typing import Any
 import numpy as np
 from numba import from_dtype, types
 from numba.core import cgutils
+from numba.core.caching import FunctionCache
 from numba.core.compiler import Compiler
+from numba.core.runtime import rtsys
 from numba.extending import NativeValue, models, register_model, unbox
 
 
@@ -13,6 +15,14 @@ class NoAliasCompiler(Compiler):
     def define_pipelines(self) -> Any:
         self.state.flags.noalias = True
         return super().define_pipelines()
+
+
+class QuickCache(FunctionCache):
+    """Numba would first import all that it can compile, which takes a third of a second that no kernel needs."""
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        rtsys.initialize(context)
+        return self._load_overload(signature, context)
 
 
 class Pointer(types.CPointer):

@@ -47,11 +47,13 @@ class Helper:
     def cpu(self) -> Any:
         import numba
 
-        from bigseg.kernels.cpu import NoAliasCompiler
+        from bigseg.kernels.cpu import NoAliasCompiler, QuickCache
 
         options: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
         if isinstance(self, Kernel):
-            return numba.jit(self._bound("cpu"), cache=True, pipeline_class=NoAliasCompiler, **options)
+            kernel = numba.jit(self._bound("cpu"), pipeline_class=NoAliasCompiler, **options)
+            kernel._cache = QuickCache(kernel.py_func)
+            return kernel
         return numba.jit(self._bound("cpu"), inline="always", **options)
 
     @cached_property
