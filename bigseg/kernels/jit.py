@@ -51,7 +51,7 @@ class Helper:
 
         options: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
         if isinstance(self, Kernel):
-            kernel = numba.jit(self._bound("cpu"), pipeline_class=NoAliasCompiler, **options)
+            kernel: Any = numba.jit(self._bound("cpu"), pipeline_class=NoAliasCompiler, **options)
             kernel._cache = QuickCache(kernel.py_func)
             return kernel
         return numba.jit(self._bound("cpu"), inline="always", **options)
