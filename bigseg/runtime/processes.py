@@ -26,9 +26,10 @@ from bigseg.runtime.startup import (
 )
 
 # Otherwise a worker that is starting when the driver is killed would go on calling for it.
-_END_WITH_THE_DRIVER = """
-import os, threading
+_DASK_UNTIL_THE_DRIVER_ENDS = """
+import os, runpy, threading
 threading.Thread(target=lambda: os.read(0, 1) or os._exit(1), daemon=True).start()
+runpy.run_module("dask", run_name="__main__")
 """
 
 
@@ -59,7 +60,15 @@ class WorkerProcesses:
 
     def _start(self, name: str) -> psutil.Popen:
         spec = json.dumps({"cls": "distributed.Nanny", "opts": self._options | {"name": name}})
-        command = [sys.executable, "-m", "dask", "spec", self.client.scheduler.address, "--spec", spec]
+        command = [
+            sys.executable,
+            "-c",
+            _DASK_UNTIL_THE_DRIVER_ENDS,
+            "spec",
+            self.client.scheduler.address,
+            "--spec",
+            spec,
+        ]
         return psutil.Popen(command, stdin=PIPE)
 
 
@@ -77,7 +86,6 @@ def worker_processes(resources: Resources) -> Iterator[WorkerProcesses]:
             "dashboard_address": f"{LOOPBACK}:0",
             "local_directory": private,
             "death_timeout": 120,
-            "preload_nanny": [_END_WITH_THE_DRIVER],
             "silence_logs": logging.CRITICAL,
             "config": WORKER_SETTINGS,
             "security": files,
