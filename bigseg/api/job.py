@@ -66,7 +66,7 @@ class Job:
         return make_plan(triple(self.shape[-3:]), prod(self.shape[:-3]), cost, block, resources)
 
     def compute(self, work: Callable[[Run], T]) -> T:
-        """For a job without an output. Its scratch is the user's cache folder, which a cluster's nodes mostly share."""
+        """For a job without an output. Scratch is memory, or the user's cache, which a cluster's nodes mostly share."""
         from platformdirs import user_cache_path
 
         plan, scratch = self.plan(), self.session.execution.scratch

@@ -88,7 +88,9 @@ def _add_faces(
 ) -> None:  # fmt: skip
     for row in range(thread(), rows, threads()):
         start = first + row_start(row, height, plane_stride, row_stride)
-        for axis in range(3 * np.int64(has_room(table, slots))):
+        if not has_room(table, slots):
+            continue
+        for axis in range(3):
             for at in range(start, start + width, WORD):
                 faces = differences(labels, at, steps[axis], start + width - at)
                 while faces:

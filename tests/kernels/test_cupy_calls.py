@@ -2,20 +2,18 @@
 
 import numpy as np
 import pytest
-from support.workload import MORE_WORKLOAD, WORKLOAD, assert_same_results
+from support.workload import WHOLE_WORKLOAD, assert_same_results
 
 pytest.importorskip("cupy", reason="CuPy is needed to check the calls to it")
 from support.cupy_on_cpu import DeviceArray, cupy_on_cpu, launch
 
-CALLS = WORKLOAD | MORE_WORKLOAD
 
-
-@pytest.mark.parametrize("name", CALLS)
+@pytest.mark.parametrize("name", WHOLE_WORKLOAD)
 def test_the_gpus_path_keeps_to_cupy_and_gives_the_cpus_results(name):
     with cupy_on_cpu():
-        results = CALLS[name]("gpu")
+        results = WHOLE_WORKLOAD[name]("gpu")
     assert launch.count or name.startswith("pyramid")
-    assert_same_results(name, results, CALLS[name]("cpu"))
+    assert_same_results(name, results, WHOLE_WORKLOAD[name]("cpu"))
 
 
 @pytest.mark.parametrize("mistake", [lambda a: a + np.ones(3), lambda a: np.ones(3)[a], lambda a: np.r_[0, a]])

@@ -1,17 +1,16 @@
 import numpy as np
 import pytest
 from support import cli, foam, labels_of
-from support.workload import MORE_WORKLOAD, WORKLOAD, assert_same_results
+from support.workload import WHOLE_WORKLOAD, assert_same_results
 
 import bigseg
 
 pytestmark = pytest.mark.gpu
-CALLS = WORKLOAD | MORE_WORKLOAD
 
 
-@pytest.mark.parametrize("name", CALLS)
+@pytest.mark.parametrize("name", WHOLE_WORKLOAD)
 def test_the_gpu_gives_the_results_of_the_cpu(name):
-    assert_same_results(name, CALLS[name]("gpu"), CALLS[name]("cpu"))
+    assert_same_results(name, WHOLE_WORKLOAD[name]("gpu"), WHOLE_WORKLOAD[name]("cpu"))
 
 
 @pytest.mark.parametrize("method", [bigseg.Mars(h=2, sigma=0), bigseg.Mars(h=4, sigma=1), bigseg.Threshold()])

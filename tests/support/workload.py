@@ -114,9 +114,9 @@ def _filters(device):
     ]
 
 
-# The calls that reach no further kernel, but more of CuPy.
 INSIDE = IMAGE[::4, ::4, ::4] < 190
-MORE_WORKLOAD = {
+# With the calls that reach no further kernel, but more of CuPy.
+WHOLE_WORKLOAD = WORKLOAD | {
     "unet-ws": partial(_second_half, bigseg.UNetWatershed),
     "maskrcnn": partial(_second_half, bigseg.MaskRcnn),
     "large objects": _large_objects,
