@@ -1,5 +1,6 @@
 """What the clusters that bigseg starts have in common."""
 
+import logging
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -18,6 +19,8 @@ _SCHEDULER_SETTINGS = {"distributed.scheduler.allowed-failures": 6, "distributed
 def quiet_start() -> Iterator[None]:
     import dask
 
+    # A last message to a worker that has ended is logged with a traceback, even once the cluster has closed.
+    logging.getLogger("distributed.batched").setLevel(logging.WARNING)
     # Dask warns of a busy dashboard port, and takes another; we print the address anyway.
     with dask.config.set(WORKER_SETTINGS | _SCHEDULER_SETTINGS), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Port .* is already in use")
