@@ -21,7 +21,7 @@ LAYERS = [
     {"runtime"},
     {"io"},
     {"kernels"},
-    {"docstrings", "cost", "errors", "geometry", "log", "options", "version", "wording"},
+    {"catalogue", "docstrings", "cost", "errors", "geometry", "log", "options", "version", "wording"},
 ]
 
 

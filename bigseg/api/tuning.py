@@ -6,7 +6,7 @@ from bigseg.api.keywords import Client, ImageLike, Path, ReadingRunning
 from bigseg.api.public import public
 from bigseg.io.selection import Selection
 from bigseg.methods.base import Method
-from bigseg.methods.registry import any_method_named
+from bigseg.methods.registry import SELF_CONTAINED, method_named
 from bigseg.runtime.execution import Execution
 from bigseg.runtime.plan import Plan
 from bigseg.workflows.tuning.region import Searching, tune_method
@@ -59,5 +59,5 @@ def tune(
     ('f1', 1.0)
     """
     if not isinstance(method, Method):
-        method = any_method_named(getattr(method, "name", method))()
+        method = method_named(method, SELF_CONTAINED.names())()
     return tune_method(image, method, truth, out, overwrite=overwrite, client=client, **options)

@@ -14,18 +14,18 @@ from bigseg.errors import BigsegError
 from bigseg.log import log
 
 if TYPE_CHECKING:
-    from bigseg.methods.plugins import Plugins
+    from bigseg.catalogue import Catalogue
 
 Quiet = Annotated[bool, typer.Option("--quiet", help="Print only results, warnings and errors.")]
 _PAIRS = ("--pair", "--validate")
 
 
 class Group(NamedTuple):
-    """A command with subcommands. `add(group, kind)` adds that of each of the `kinds`, and of other packages' ones."""
+    """A command with subcommands. `add(group, kind)` adds that of a class among the `kinds` or in the catalogue."""
 
     add: Callable[..., None]
-    kinds: Sequence[Any]
-    plugins: "Plugins | None" = None
+    kinds: Sequence[Any] = ()
+    catalogue: "Catalogue | None" = None
 
 
 def build(name: str, module: str, text: str) -> Any:
@@ -39,6 +39,8 @@ def build(name: str, module: str, text: str) -> Any:
     app.callback()(quieten)
     group: Any = typer.main.get_command(app)
     group.defined = defined
+    if defined.catalogue:
+        group.commands = dict.fromkeys(defined.catalogue.own)  # The names are enough to list them, and to suggest one.
     for kind in defined.kinds:
         group.add_command(_command(defined.add, kind))
     return group
@@ -81,28 +83,26 @@ def signed(call: Callable[..., None], parameters: list[inspect.Parameter], like:
 
 
 class _Subcommands(TyperGroup):
-    """Another package's subcommand is imported only to run it, so it can neither slow down nor break the others."""
+    """A catalogue's subcommand is imported only when it is needed, so it can neither slow down nor break the others."""
 
     defined: Group
 
     def get_command(self, ctx: Any, cmd_name: str) -> Any:
-        plugins = self.defined.plugins
-        if cmd_name in self.commands or not plugins:
+        catalogue = self.defined.catalogue
+        if not catalogue:
             return self.commands.get(cmd_name)
-        if not (kind := plugins.load(cmd_name)):
+        if not (kind := catalogue.find(cmd_name)):
             return None
         try:
             return _command(self.defined.add, kind)
         except ValueError as error:  # Such as an option that has the name of one of the command's own.
-            raise plugins.unusable(cmd_name, str(error)) from error
+            raise catalogue.unusable(cmd_name, str(error)) from error
 
     def format_commands(self, ctx: Any, formatter: Any) -> None:
         super().format_commands(ctx, formatter)
-        packages = self.defined.plugins.packages() if self.defined.plugins else {}
-        rows = [(name, f"From {package}.") for name, package in packages.items() if name not in self.commands]
-        if rows:
+        if self.defined.catalogue and (packages := self.defined.catalogue.packages()):
             with formatter.section("Commands of other packages"):
-                formatter.write_dl(rows)
+                formatter.write_dl([(name, f"From {package}.") for name, package in packages.items()])
 
 
 class _Command(TyperCommand):

@@ -7,8 +7,7 @@ import typer
 
 from bigseg.errors import BigsegError
 from bigseg.filters.base import Filter
-from bigseg.methods.plugins import FILTER_PLUGINS
-from bigseg.methods.registry import FILTERS
+from bigseg.filters.registry import FILTERS
 from bigseg.options import BadOption
 from bigseg.wording import flag
 
@@ -25,10 +24,9 @@ def _parse_filter(text: str) -> Filter:
 
 
 def _filter_named(name: str) -> type[Filter]:
-    own = {kind.name: kind for kind in FILTERS}
-    if kind := own.get(name) or FILTER_PLUGINS.load(name):
+    if kind := FILTERS.find(name):
         return kind
-    raise BigsegError(f"Begin with one of {', '.join(dict.fromkeys([*own, *FILTER_PLUGINS.packages()]))}.")
+    raise BigsegError(f"Begin with one of {', '.join(FILTERS.names())}.")
 
 
 def _parse_options(kind: type[Filter], words: list[str]) -> dict[str, Any]:

@@ -18,19 +18,19 @@ from bigseg.wording import ON_COMMAND_LINE
 
 # Each command's module in `cli.commands`, and its line of help.
 COMMANDS = {
-    "demo": ("segmenting", "Simulate a small organ, segment it, score the result and write a report."),
+    "demo": ("demonstrating", "Simulate a small organ, segment it, score the result and write a report."),
     "doctor": ("diagnosing", "Say what is installed, what a job may use here, and whether the GPU works."),
     "segment": ("segmenting", "Label the cells or nuclei of an image."),
-    "tune": ("segmenting", "Find a method's best options: by score with a truth, or else by eye."),
-    "train": ("segmenting", "Train the network of a learned method."),
+    "tune": ("tuning", "Find a method's best options: by score with a truth, or else by eye."),
+    "train": ("training", "Train the network of a learned method."),
     "edit": ("editing", "Clean up labels: make edits, drop objects, grow them, fill their holes or renumber them."),
     "evaluate": ("scoring", "Score a segmentation against the truth."),
-    "measure": ("scoring", "Measure each object's size, shape, neighbours, layer and intensities."),
-    "relate": ("scoring", "Find the parent of each child, such as the cell of each nucleus or spot."),
-    "report": ("scoring", "Report on a segmentation that has no truth. With one, use evaluate --out."),
-    "detect": ("scoring", "Find the centroids of bright blobs, with the Laplacian of Gaussian."),
-    "match": ("scoring", "Pair centroids one to one. Each side is labels, or a table of centroids."),
-    "chimera": ("scoring", "Score the segmentation of a dense channel against that of a sparse one."),
+    "measure": ("measuring", "Measure each object's size, shape, neighbours, layer and intensities."),
+    "relate": ("measuring", "Find the parent of each child, such as the cell of each nucleus or spot."),
+    "report": ("measuring", "Report on a segmentation that has no truth. With one, use evaluate --out."),
+    "detect": ("points", "Find the centroids of bright blobs, with the Laplacian of Gaussian."),
+    "match": ("points", "Pair centroids one to one. Each side is labels, or a table of centroids."),
+    "chimera": ("points", "Score the segmentation of a dense channel against that of a sparse one."),
     "track": ("tracking", "Follow cells through time, from labels or points, and find their divisions."),
     "evaluate-tracks": ("tracking", "Score tracks against the true lineage."),
     "benchmark": (
@@ -41,21 +41,22 @@ COMMANDS = {
     "info": ("images", "Describe an image: axes, shape, type and voxel size."),
     "convert": ("images", "Copy an image to OME-Zarr or TIFF."),
     "filter": (
-        "images",
+        "filtering",
         "Prepare an image: remove haze or stripes, even out its light, resample, deskew or smooth it.",
     ),
-    "mask": ("images", "Find the specimen, without holes."),
-    "degrade": ("images", "Add one of Kar et al.'s artefacts to an image."),
+    "mask": ("filtering", "Find the specimen, without holes."),
+    "degrade": ("filtering", "Add one of Kar et al.'s artefacts to an image."),
     "simulate": ("simulating", "Write DIR/image.zarr and its labels, DIR/truth.zarr."),
-    "export": ("scoring", "Write files for a viewer."),
+    "export": ("exporting", "Write files for a viewer."),
     "clean": ("cleaning", "List and remove unfinished work and caches."),
 }
 _ASCII_SIGNS = str.maketrans({"×": "x", "µ": "u", "²": "2", "³": "3", "σ": "sigma", "±": "+-"})
 
 
 class _Commands(TyperGroup):
-    def list_commands(self, ctx: Any) -> list[str]:
-        return list(COMMANDS)
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(**settings)
+        self.commands: Any = dict.fromkeys(COMMANDS)  # The names are enough to list them, and to suggest one.
 
     def get_command(self, ctx: Any, cmd_name: str) -> Any:
         return build(cmd_name, *COMMANDS[cmd_name]) if cmd_name in COMMANDS else None

@@ -11,8 +11,8 @@ from bigseg.io.volume import Volume
 from bigseg.kernels.backend.arrays import Array, namespace
 from bigseg.kernels.filters.morphology import box_maximum, box_minimum
 from bigseg.kernels.filters.smooth import rounded_to, smooth_floats
-from bigseg.methods.base import Stack
 from bigseg.ops.blockwise import Filtered
+from bigseg.ops.stack import Stack
 from bigseg.ops.volumes.regridded import Pooled, cell_for, enlarged
 from bigseg.options import Positive
 

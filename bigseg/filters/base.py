@@ -16,8 +16,8 @@ from bigseg.geometry import Grid, Spacing, Triple
 from bigseg.io.image import Image, KnownSizes
 from bigseg.io.volume import Volume
 from bigseg.kernels.backend.arrays import Array
-from bigseg.methods.base import Stack
 from bigseg.ops.blockwise import Filtered
+from bigseg.ops.stack import Stack
 from bigseg.ops.staging import stored
 from bigseg.options import Options
 from bigseg.runtime.gpu.devices import Device
@@ -74,6 +74,7 @@ class Filter(Options):
 
     name: ClassVar[str]
     mixes_channels: ClassVar[bool] = False
+    moves_specimen: ClassVar[bool] = False  # whether a place in the specimen gets other coordinates in µm
 
     def form(self, source: Form) -> Form:
         """The form of the result. This is also the place to refuse an image that the filter cannot take."""

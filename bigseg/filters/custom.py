@@ -14,9 +14,9 @@ from bigseg.filters.base import Computing, Filter, Form
 from bigseg.geometry import Box, plus, times, triple
 from bigseg.io.volume import Volume
 from bigseg.kernels.backend.arrays import to_host
-from bigseg.methods.base import Stack
-from bigseg.methods.functions import Call, Function, identity_of
+from bigseg.ops.functions import Call, Function, identity_of
 from bigseg.ops.normalising import Normalisation, Scaling, scaling_of
+from bigseg.ops.stack import Stack
 from bigseg.ops.stitching.by_overlap import GUESSED_SECONDS_PER_VOXEL
 from bigseg.ops.tiled import TileFunction, tile_by_tile
 from bigseg.options import Count, Margin, Window

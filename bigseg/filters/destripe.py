@@ -23,8 +23,8 @@ from bigseg.kernels.filters.gains import amplify
 from bigseg.kernels.filters.morphology import box_maximum, box_minimum
 from bigseg.kernels.filters.pooling import pooled, pooled_type
 from bigseg.kernels.filters.smooth import gaussian_weights, smooth_floats
-from bigseg.methods.base import Stack
 from bigseg.ops.blockwise import Filtered
+from bigseg.ops.stack import Stack
 from bigseg.ops.volumes.regridded import Regridded, enlarged
 from bigseg.runtime.run import Run
 

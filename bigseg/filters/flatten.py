@@ -20,8 +20,8 @@ from bigseg.io.volume import Volume
 from bigseg.kernels.backend.arrays import Array, namespace, to_host
 from bigseg.kernels.filters.gains import amplify
 from bigseg.kernels.filters.pooling import pooled
-from bigseg.methods.base import Stack
 from bigseg.ops.blockwise import Finite, summarise_blocks
+from bigseg.ops.stack import Stack
 from bigseg.ops.volumes.regridded import Regridded
 from bigseg.options import Location
 from bigseg.runtime.gpu.devices import Device, upload

@@ -15,7 +15,7 @@ from bigseg.io.volume import Volume
 from bigseg.kernels.backend.arrays import Array, namespace
 from bigseg.kernels.filters.interpolation import Sampling
 from bigseg.kernels.filters.smooth import rounded_to
-from bigseg.methods.base import Stack
+from bigseg.ops.stack import Stack
 from bigseg.ops.volumes.regridded import Interpolated, Regridded
 from bigseg.options import Lengths
 from bigseg.wording import option
@@ -99,6 +99,7 @@ class Deskew(Filter):
     """
 
     name = "deskew"
+    moves_specimen = True
 
     angle: Annotated[float, Field(ge=-90, le=90)]
     """Between the light sheet and the stage's movement, in degrees. A negative one shifts the other way."""

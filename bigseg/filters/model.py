@@ -19,8 +19,8 @@ from bigseg.filters.models.processing import Process, processed
 from bigseg.geometry import Box, Triple, minus, plus, triple
 from bigseg.io.volume import Volume
 from bigseg.log import log
-from bigseg.methods.base import Stack
 from bigseg.ops.normalising import Normalisation, Scaling, scaling_of
+from bigseg.ops.stack import Stack
 from bigseg.ops.statistics import Histogram, histogram_of
 from bigseg.ops.tiled import TileFunction, tile_by_tile
 from bigseg.options import Location, Margin, Window

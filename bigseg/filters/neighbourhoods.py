@@ -11,7 +11,7 @@ from bigseg.filters.local import OddWindow, radius_of
 from bigseg.geometry import Triple, triple
 from bigseg.kernels.backend.arrays import Array, namespace, trimmed
 from bigseg.kernels.filters.smooth import gaussian_weights, rounded_to
-from bigseg.methods.base import Stack
+from bigseg.ops.stack import Stack
 from bigseg.options import Positive
 
 _SECONDS_PER_NEIGHBOUR = 10e-9  # that SciPy takes for a percentile, per voxel on one core

@@ -8,11 +8,12 @@ import numpy as np
 
 from bigseg.geometry import Grid
 from bigseg.log import log
-from bigseg.methods.base import Method, Stack
-from bigseg.methods.functions import Call, Function, identity_of
+from bigseg.methods.base import Method
+from bigseg.ops.functions import Call, Function, identity_of
 from bigseg.ops.normalising import Normalisation, Scaling, scaling_of
 from bigseg.ops.numbering import Labels, at_least, number
 from bigseg.ops.schema import Objects
+from bigseg.ops.stack import Stack
 from bigseg.ops.stitching.by_overlap import Tiles, stitch_by_overlap
 from bigseg.options import Window
 from bigseg.runtime.run import Run

@@ -9,8 +9,8 @@ from bigseg.kernels.backend.arrays import weighted_quantile
 from bigseg.kernels.backend.table import Table
 from bigseg.kernels.filters.blobs import BlobFinder
 from bigseg.log import log
-from bigseg.methods.base import Stack
 from bigseg.ops.blockwise import summarise_blocks
+from bigseg.ops.stack import Stack
 from bigseg.options import NonNegative, Options, Positive
 from bigseg.runtime.gpu.devices import Device, upload
 from bigseg.runtime.run import Run

@@ -15,7 +15,7 @@ from bigseg.io.opening import open_image
 from bigseg.io.selection import Selection, require_limits
 from bigseg.io.volume import Volume
 from bigseg.io.writers.ome_zarr import Description
-from bigseg.methods.base import Stack
+from bigseg.ops.stack import Stack
 from bigseg.ops.staging import staged
 from bigseg.ops.volumes.derived import LAZY_BLOCK, Derived, Place, Recipe
 from bigseg.options import split_options
@@ -87,6 +87,11 @@ def is_on_new_voxels(result: Image) -> bool:
     """Whether the filters that gave this image have changed its shape, as resampling and deskewing do."""
     assert result.source.origin
     return result.volume_shape != result.source.origin.volume_shape
+
+
+def moves_specimen(filters: Filters) -> bool:
+    """Whether a position in the file means another place of the specimen after the filters, as after deskewing."""
+    return any(each.moves_specimen for each in _as_list(filters))
 
 
 def _as_list(method: Filters) -> list[Filter]:

@@ -12,8 +12,8 @@ from bigseg.io.opening import open_beside, open_whole
 from bigseg.io.selection import PLACE_OPTIONS, Selection
 from bigseg.io.volume import Volume
 from bigseg.log import log
-from bigseg.methods.base import Stack
 from bigseg.ops.blockwise import Finite
+from bigseg.ops.stack import Stack
 from bigseg.ops.staging import staged
 from bigseg.ops.volumes.mask import Intersection, Mask
 from bigseg.runtime.run import Run

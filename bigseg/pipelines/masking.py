@@ -17,9 +17,9 @@ from bigseg.kernels.filters.distance import Distances
 from bigseg.kernels.filters.morphology import dilated, eroded
 from bigseg.kernels.filters.smooth import gaussian_weights, smooth_floats
 from bigseg.log import log
-from bigseg.methods.base import Stack
 from bigseg.ops.blockwise import Filtered
 from bigseg.ops.slices import without_holes
+from bigseg.ops.stack import Stack
 from bigseg.ops.staging import staged, stored
 from bigseg.ops.statistics import Histogram, histogram_of
 from bigseg.ops.volumes.regridded import Pooled, Regridded, cell_for, enlarged

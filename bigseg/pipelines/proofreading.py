@@ -16,7 +16,7 @@ from bigseg.io.layout import shard_shape
 from bigseg.io.volume import Volume
 from bigseg.kernels.editing.relabelling import relabel
 from bigseg.kernels.editing.splitting import nearest_seeds
-from bigseg.methods.registry import METHODS
+from bigseg.methods.registry import SELF_CONTAINED
 from bigseg.ops.editing.edited import EditedLabels, roomy
 from bigseg.ops.editing.editor import Editor
 from bigseg.pipelines.labels import label_volume
@@ -180,7 +180,7 @@ def _recorded_highest_ids(labels: Image) -> Sequence[int] | None:
     record = labels.provenance or {}
     operation, parameters = record.get("operation"), record.get("parameters", {})
     # Seeds give their own ids to the objects, and so may a method of the user's.
-    is_segmented = operation in {f"segment {method.name}" for method in METHODS} and "seeds" not in parameters
+    is_segmented = operation in {f"segment {name}" for name in SELF_CONTAINED.own} and "seeds" not in parameters
     is_renumbered = operation == "edit" and parameters.get("renumber")
     counts = record.get("objects") if is_segmented or is_renumbered else None
     return counts if counts and len(counts) == labels.stored_size("t") else None

@@ -17,6 +17,7 @@ from scipy import ndimage
 from skimage.filters import threshold_otsu
 from skimage.segmentation import find_boundaries
 from support import ROOT, assert_same_regions, ball, cli, foam, snapshot
+from support.commands import subcommands_of
 from support.dying import die_after
 
 import bigseg
@@ -320,7 +321,7 @@ def test_a_bad_option_is_told_once():
 @pytest.mark.parametrize("name", COMMANDS)
 def test_every_command_that_reads_volumes_takes_each_and_its_outputs_are_known(name):
     command = build(name, *COMMANDS[name])
-    for each in getattr(command, "commands", {name: command}).values():
+    for each in subcommands_of(command) or [command]:
         parameters = {parameter.name: parameter for parameter in each.params}
         assert ("each" in parameters) == (
             name not in ("benchmark", "clean", "demo", "doctor", "simulate", "train", "view")

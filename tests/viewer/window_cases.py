@@ -22,8 +22,8 @@ from support.screen import User
 from support.sparse import write_sparse
 
 import bigseg
-from bigseg.cli.commands.segmenting import segment as segment_command
 from bigseg.io.zarr_arrays import ZarrArray
+from bigseg.methods.registry import METHODS
 from bigseg.viewer.launch import PANEL_NAME
 
 SPACING = np.array([1, 0.5, 0.5])
@@ -224,7 +224,7 @@ def test_the_least_confident_nuclei_come_first_and_adapt_the_network(user):
 def test_every_method_of_the_command_has_a_form_of_its_own_options(user):
     view(user, np.zeros((4, 8, 8), "u1"))
     tab = user.panel.segment
-    for kind in segment_command.kinds:
+    for kind in map(METHODS.find, METHODS.own):
         tab.method.setCurrentText(kind.name)
         assert {name: field.toolTip() for name, field in tab.form.fields.items()} == {
             name: field.description for name, field in kind.model_fields.items()

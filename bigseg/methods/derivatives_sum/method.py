@@ -13,7 +13,7 @@ from pydantic import Field
 from bigseg.errors import BigsegError
 from bigseg.geometry import Spacing, three
 from bigseg.log import log
-from bigseg.methods.base import Method, Stack
+from bigseg.methods.base import Method
 from bigseg.methods.derivatives_sum.derivatives import Derivative
 from bigseg.methods.derivatives_sum.nuclear_mask import Recipe, nuclear_mask
 from bigseg.methods.derivatives_sum.splitters import PAPER_VOXEL, Splitter
@@ -22,6 +22,7 @@ from bigseg.methods.derivatives_sum.voxel_sets import VoxelSets
 from bigseg.ops.components import components
 from bigseg.ops.numbering import Labels, at_least, number
 from bigseg.ops.schema import Objects
+from bigseg.ops.stack import Stack
 from bigseg.ops.statistics import grey_step, histogram_of
 from bigseg.options import Index, NonNegative, Positive
 from bigseg.runtime.gpu.devices import Device, upload

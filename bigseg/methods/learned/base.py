@@ -13,9 +13,10 @@ from bigseg.errors import BigsegError
 from bigseg.geometry import Spacing, Triple, three
 from bigseg.io.volume import Volume
 from bigseg.log import log
-from bigseg.methods.base import Method, Stack
+from bigseg.methods.base import Method
 from bigseg.networks.card import Card, require_torch
 from bigseg.ops.numbering import Labels
+from bigseg.ops.stack import Stack
 from bigseg.ops.staging import stored
 from bigseg.ops.statistics import Histogram, histogram_of
 from bigseg.options import Location, Margin, Positive, VoxelSize, Window

@@ -5,12 +5,12 @@ import numpy as np
 from bigseg.geometry import three, triple
 from bigseg.io.volume import Volume
 from bigseg.kernels.backend.channels import interleaved
-from bigseg.methods.base import Stack
 from bigseg.methods.learned.base import Learned, Recipe
 from bigseg.methods.learned.dynamics import FLOW_SCALE
 from bigseg.methods.learned.flows import Dynamics, follow_flows
 from bigseg.networks import targets
 from bigseg.ops.numbering import Labels, at_least, number
+from bigseg.ops.stack import Stack
 from bigseg.ops.statistics import Histogram
 from bigseg.options import Location, Margin, NonNegative, Positive, Window
 from bigseg.runtime.run import Run

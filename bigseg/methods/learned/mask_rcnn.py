@@ -12,12 +12,12 @@ from bigseg.kernels.labelling.faces import ONE
 from bigseg.kernels.labelling.keys import Levels, Smoothing
 from bigseg.kernels.labelling.minima import with_imposed_minima
 from bigseg.kernels.measure.overlap import count_overlaps
-from bigseg.methods.base import Stack
 from bigseg.methods.learned.base import Learned, Recipe
 from bigseg.methods.learned.seeded import cells_from_seeds
 from bigseg.networks import targets
 from bigseg.ops.blockwise import Filtered
 from bigseg.ops.numbering import Labels
+from bigseg.ops.stack import Stack
 from bigseg.ops.statistics import Histogram
 from bigseg.options import Margin, NonNegative, Window
 from bigseg.runtime.run import Run

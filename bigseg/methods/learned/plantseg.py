@@ -5,11 +5,11 @@ import numpy as np
 
 from bigseg.errors import BigsegError
 from bigseg.io.volume import Volume
-from bigseg.methods.base import Stack
 from bigseg.methods.boundaries import Boundaries
 from bigseg.methods.learned.base import Learned, Recipe, to_bytes
 from bigseg.networks import targets
 from bigseg.ops.numbering import Labels
+from bigseg.ops.stack import Stack
 from bigseg.ops.statistics import Histogram
 from bigseg.options import Index, Location
 from bigseg.runtime.run import Run

@@ -11,12 +11,12 @@ from bigseg.kernels.filters.morphology import box_maximum, dilated, eroded
 from bigseg.kernels.labelling.faces import ONE
 from bigseg.kernels.labelling.keys import LEVEL_BITS
 from bigseg.kernels.labelling.minima import with_imposed_minima
-from bigseg.methods.base import Stack
 from bigseg.methods.learned.base import Learned, Recipe, to_bytes
 from bigseg.methods.learned.seeded import cells_from_seeds
 from bigseg.networks import targets
 from bigseg.ops.blockwise import Filtered
 from bigseg.ops.numbering import Labels
+from bigseg.ops.stack import Stack
 from bigseg.ops.statistics import Histogram, extrema
 from bigseg.options import NonNegative
 from bigseg.runtime.run import Run

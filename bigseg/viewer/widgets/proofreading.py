@@ -54,7 +54,7 @@ class ProofreadTab(QWidget):
         }
 
         self.order.addItems(ORDERS)
-        self.network.addItems([kind.name for kind in AUTOMATIC])
+        self.network.addItems(AUTOMATIC)
         self._lay_out()
         self.labels_file.returnPressed.connect(lambda: self.editing.guarded(self.open_labels)())
         self.labels.changed.connect(self._reset)

@@ -13,7 +13,6 @@ from bigseg.io.folder import Folder
 from bigseg.io.image import Image
 from bigseg.io.selection import Selection
 from bigseg.methods.base import Method
-from bigseg.methods.plugins import METHOD_PLUGINS
 from bigseg.methods.registry import METHODS
 from bigseg.options import as_options
 from bigseg.runtime.callbacks import Callback
@@ -27,8 +26,6 @@ from bigseg.viewer.widgets.forms import LayerChoice, OptionsForm, PathField, but
 from bigseg.viewer.widgets.layers import remove_layers, show_layers
 
 PREVIEW = "preview"  # the name of its layer
-_KINDS: list[type[Method]] = [*METHODS, bigseg.Watershed, bigseg.Custom]
-_OWN_METHODS = {kind.name: kind for kind in _KINDS}
 _RUNNING_OPTIONS = ("device", "workers", "threads", "memory", "scheduler", "cluster", "scratch")
 
 
@@ -39,7 +36,7 @@ class SegmentTab(QWidget):
         self.image = LayerChoice(viewer, of_labels=False)
         self.inputs = {name: LayerChoice(viewer, of_labels=True, is_optional=True) for name in ("mask", "seeds")}
         self.method = QComboBox()
-        self.method.addItems(list(dict.fromkeys([*_OWN_METHODS, *METHOD_PLUGINS.packages()])))
+        self.method.addItems(METHODS.names())
         self.forms: dict[str, OptionsForm] = {}
         self.output = PathField("such as cells.zarr", is_output=True)
         self.all_channels, self.overwrite = QCheckBox(), QCheckBox()
@@ -58,7 +55,7 @@ class SegmentTab(QWidget):
     def form(self) -> OptionsForm:
         name = self.method.currentText()
         if name not in self.forms:
-            self.forms[name] = OptionsForm(_OWN_METHODS.get(name) or METHOD_PLUGINS.load(name))
+            self.forms[name] = OptionsForm(METHODS.find(name))
             self._form_area.addWidget(self.forms[name])
         return self.forms[name]
 

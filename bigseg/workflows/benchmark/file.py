@@ -3,7 +3,7 @@
 import os
 import tomllib
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from typing import Any, Literal, TypeVar
@@ -14,8 +14,7 @@ from bigseg.io.tables import read_text
 from bigseg.log import log
 from bigseg.methods.base import Method
 from bigseg.methods.log_detector import LaplacianOfGaussian
-from bigseg.methods.plugins import METHOD_PLUGINS
-from bigseg.methods.registry import METHODS
+from bigseg.methods.registry import SELF_CONTAINED
 from bigseg.options import Options
 from bigseg.simulations.artefacts import ARTEFACTS, Artefact
 from bigseg.workflows.benchmark.sweeps import SweepEntry, SweepPoint, sweep_points
@@ -150,10 +149,10 @@ def _underscored(entry: dict[str, Any]) -> dict[str, Any]:
 
 def _method(entry: dict[str, Any]) -> tuple[str, Any]:
     name = str(entry.get("method", "")).lower()
-    kinds: list[Any] = [*METHODS, LaplacianOfGaussian]
-    if name not in (kind.name for kind in kinds) and (plugin := METHOD_PLUGINS.load(name)):
-        kinds.append(plugin)
-    return _named(entry, "method", kinds)
+    if name == LaplacianOfGaussian.name:
+        return _named(entry, "method", [LaplacianOfGaussian])
+    _require_known("it", "method", name, [*SELF_CONTAINED.names(), LaplacianOfGaussian.name])
+    return _named(entry, "method", [SELF_CONTAINED.find(name)])
 
 
 def _named(entry: dict[str, Any], key: str, kinds: Sequence[Any]) -> tuple[str, Any]:
@@ -170,7 +169,7 @@ def _made(kind: Any, options: dict[str, Any]) -> Any:
     return kind(**{name: value for name, value in options.items() if name not in gone})
 
 
-def _require_known(where: str, key: str, name: str, known: dict[str, Any]) -> None:
+def _require_known(where: str, key: str, name: str, known: Collection[str]) -> None:
     if name not in known:
         raise BigsegError(f"{where} has the {key} {name!r}; choose from: {', '.join(known)}.")
 

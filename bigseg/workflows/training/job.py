@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from bigseg.errors import BigsegError
 from bigseg.io.selection import Selection
-from bigseg.methods.registry import AUTOMATIC, LEARNED, method_named
+from bigseg.methods.registry import AUTOMATIC, TRAINABLE, method_named
 from bigseg.networks.card import require_torch
 from bigseg.options import split_options
 from bigseg.pipelines.job import Job
@@ -38,8 +38,8 @@ def train_network(
     **options: Any,
 ) -> "pandas.DataFrame | Plan":
     """The work of `bigseg.train`."""
-    kind: Any = method_named(method, [*AUTOMATIC, *LEARNED])
-    is_adapting = kind in AUTOMATIC
+    kind = method_named(method, TRAINABLE)
+    is_adapting = kind.name in AUTOMATIC
     training, selection, execution = split_options(options, Adapting if is_adapting else Training, Selection, Execution)
     if not pairs or any(isinstance(pair, str) or len(pair) != 2 or pair[1] is None for pair in (*pairs, *validation)):
         example = either(python="[(image, labels)]", command="--pair IMAGE LABELS")

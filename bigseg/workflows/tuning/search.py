@@ -15,7 +15,7 @@ from bigseg.kernels.labelling.keys import KeyMaker, Levels
 from bigseg.kernels.measure.overlap import add_overlaps, count_overlaps
 from bigseg.methods.automatic.cells import Cells
 from bigseg.methods.automatic.nuclei import Nuclei
-from bigseg.methods.base import Method, Stack
+from bigseg.methods.base import Method
 from bigseg.methods.boundaries import Boundaries
 from bigseg.methods.derivatives_sum.method import DerivativesSum
 from bigseg.methods.learned.base import Learned
@@ -25,6 +25,7 @@ from bigseg.metrics.comparison import tally_in_memory
 from bigseg.metrics.scores import figures_of
 from bigseg.ops.background import background_among
 from bigseg.ops.flood import flood_at_every_depth
+from bigseg.ops.stack import Stack
 from bigseg.runtime.gpu.devices import Device
 from bigseg.runtime.scratch.records import Sections
 

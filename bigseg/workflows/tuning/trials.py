@@ -16,8 +16,9 @@ from bigseg.io.selection import Selection
 from bigseg.kernels.measure.overlap import count_overlaps
 from bigseg.log import log
 from bigseg.methods.automatic.base import Automatic
-from bigseg.methods.base import Method, Stack
+from bigseg.methods.base import Method
 from bigseg.methods.mars import Mars
+from bigseg.ops.stack import Stack
 from bigseg.ops.statistics import levels_of
 from bigseg.options import as_options
 from bigseg.pipelines.segmentation import segment_image
