@@ -65,9 +65,10 @@ def map_blocks(
     *,
     bytes_per_voxel: float,
     sections: Callable[[T], Sections] | None = None,
+    tiling: Tiling | None = None,
 ) -> Records:
     """Like `summarise_blocks`, but the result of each tile stays in its record: as "value", or in `sections`."""
-    tiling = run.tiling(volumes[0].shape)
+    tiling = tiling or run.tiling(volumes[0].shape)
     block, stored_bytes = tiling.padded_block(halo), sum(volume.dtype.itemsize for volume in volumes)
     cost = Cost(
         memory=bytes_per_voxel * block,

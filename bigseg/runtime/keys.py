@@ -6,7 +6,7 @@ process. An object that holds something incidental, or very large, says what cou
 
 import copyreg
 from collections.abc import Iterator, Mapping
-from functools import cache, cached_property, partial
+from functools import cache, cached_property, lru_cache, partial
 from hashlib import sha256
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
@@ -27,12 +27,26 @@ def _described(value: Any, known: dict[int, str]) -> str:
         return repr(value)
     if type(value) is tuple:
         return f"({','.join([_described(item, known) for item in value])})"
+    if isinstance(value, type) or (type(value) is FunctionType and _is_at_top_level(value)):
+        return _described_once(value)
     if id(value) in known:
         return known[id(value)]
     known[id(value)] = f"ancestor {len(known)}"  # An object may refer back to itself.
     description = _described(_parts(value, known), known)
     del known[id(value)]
     return type(value).__name__ + description
+
+
+def _is_at_top_level(function: FunctionType) -> bool:
+    """Whether it was defined once, and holds no values."""
+    return "<" not in function.__qualname__ and not (
+        function.__closure__ or function.__defaults__ or function.__kwdefaults__
+    )
+
+
+@lru_cache(maxsize=1024)
+def _described_once(definition: type | FunctionType) -> str:
+    return type(definition).__name__ + _described(_parts(definition, {}), {})
 
 
 def _parts(value: Any, known: dict[int, str]) -> Any:

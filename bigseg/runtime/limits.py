@@ -5,6 +5,7 @@ import re
 import socket
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import cache
 from math import ceil
 from pathlib import Path
 from typing import NamedTuple
@@ -89,29 +90,32 @@ def _memory_of_process() -> Iterator[Limit]:
 
 
 def _cores_of_cgroups() -> Iterator[Limit]:
-    for folder in _cgroups("cpu"):
+    for folder in _cgroups(_PROCESS, "cpu"):
         words = _words(folder / "cpu.max") or _words(folder / "cpu.cfs_quota_us") + _words(folder / "cpu.cfs_period_us")
         if len(words) == 2 and words[0].isdecimal():
             yield Limit(ceil(int(words[0]) / int(words[1])), "a cgroup")
 
 
 def _memory_of_cgroups() -> Iterator[Limit]:
-    for folder in _cgroups("memory"):
+    for folder in _cgroups(_PROCESS, "memory"):
         for name in ("memory.max", "memory.high", "memory.limit_in_bytes", "memory.soft_limit_in_bytes"):
             yield from (Limit(int(word), "a cgroup") for word in _words(folder / name) if word.isdecimal())
 
 
-def _cgroups(controller: str) -> Iterator[Path]:
-    """The folders of this process's groups, in either version of cgroups, and of all groups around them."""
-    memberships = [line.split(":", 2) for line in _lines(_PROCESS / "cgroup")]
+@cache
+def _cgroups(process: Path, controller: str) -> list[Path]:
+    """The folders of a process's groups, in either version of cgroups, and of all groups around them."""
+    memberships = [line.split(":", 2) for line in _lines(process / "cgroup")]
     group_of = {name: Path(group) for _, names, group in memberships for name in names.split(",")}
-    for fields in map(str.split, _lines(_PROCESS / "mountinfo")):
+    folders = []
+    for fields in map(str.split, _lines(process / "mountinfo")):
         root, mount_point, kind, options = Path(fields[3]), Path(fields[4]), fields[-3], fields[-1].split(",")
         if kind == "cgroup2" or (kind == "cgroup" and controller in options):
             group = group_of.get("" if kind == "cgroup2" else controller, root)
             # A container sees only its own part of the tree.
             inside = group.relative_to(root) if group.is_relative_to(root) else Path()
-            yield from (mount_point / part for part in (inside, *inside.parents))
+            folders += [mount_point / part for part in (inside, *inside.parents)]
+    return folders
 
 
 def _lines(file: Path) -> list[str]:

@@ -1,8 +1,8 @@
 """What a task leaves in scratch: one file of named sections, each checksummed and readable on its own.
 
 A file is the header's length and CRC, the header (name → offset, length, CRC), and the sections. All is MessagePack,
-with arrays compressed by Blosc. A record is the proof that its task is done. It is not flushed to disk, since one
-that a power cut damages is found out and computed again.
+with large arrays compressed by Blosc. A record is the proof that its task is done. It is not flushed to disk, since
+one that a power cut damages is found out and computed again.
 """
 
 import struct
@@ -20,7 +20,8 @@ Sections = dict[str, Any]
 
 _PREFIX = struct.Struct("<II")
 _FIRST_READ = 4096  # Files are padded to this, so that a small record takes one read.
-_ARRAY, _TABLE = 1, 2
+_ARRAY, _TABLE, _SMALL_ARRAY = 1, 2, 3
+_SMALL_BYTES = 2**12  # Compressing less would take longer than it saves.
 _FILES_PER_FOLDER = 4096
 
 
@@ -37,8 +38,9 @@ def _pack(value: Any) -> bytes:
             return msgpack.ExtType(_TABLE, _pack(vars(item)))
         if isinstance(item, np.generic):
             return item.item()
-        data = np.ascontiguousarray(item).reshape(-1)
-        compressed = blosc.compress(data, b"lz4", 5, blosc.SHUFFLE) if data.size else b""
+        if item.nbytes < _SMALL_BYTES:
+            return msgpack.ExtType(_SMALL_ARRAY, msgpack.packb([item.dtype.str, item.shape, item.tobytes()]))
+        compressed = blosc.compress(np.ascontiguousarray(item).reshape(-1), b"lz4", 5, blosc.SHUFFLE)
         return msgpack.ExtType(_ARRAY, msgpack.packb([item.dtype.str, item.shape, compressed]))
 
     return msgpack.packb(value, default=extension)
@@ -51,10 +53,11 @@ def _unpack(data: bytes) -> Any:
     def extension(code: int, payload: bytes) -> Any:
         if code == _TABLE:
             return Table(**_unpack(payload))
-        dtype, shape, compressed = msgpack.unpackb(payload)
+        dtype, shape, stored = msgpack.unpackb(payload)
+        if code == _SMALL_ARRAY:
+            return np.frombuffer(stored, dtype).reshape(shape).copy()
         array = np.empty(shape, dtype)
-        if array.size:
-            blosc.decompress(compressed, array.reshape(-1))
+        blosc.decompress(stored, array.reshape(-1))
         return array
 
     return msgpack.unpackb(data, ext_hook=extension)
