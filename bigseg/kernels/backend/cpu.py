@@ -43,7 +43,7 @@ def compiled(function: FunctionType, digest: str, on_pointers: bool) -> Any:
     # Numba links by name, so different code must never share one.
     function.__qualname__ = f"{name}_{digest}"
     dispatcher: Any = numba.jit(function, pipeline_class=NoAliasCompiler if on_pointers else Compiler, **_OPTIONS)
-    dispatcher._cache = ContentCache(name, digest, on_pointers)
+    dispatcher._cache = ContentCache(name, digest)
     return dispatcher
 
 
@@ -56,18 +56,15 @@ class NoAliasCompiler(Compiler):
 class ContentCache(NullCache):
     """Has an entry for each source, list of types, compiler and processor."""
 
-    def __init__(self, name: str, digest: str, on_pointers: bool) -> None:
-        self.name, self.digest, self.on_pointers = name, digest, on_pointers
+    def __init__(self, name: str, digest: str) -> None:
+        self.name, self.digest = name, digest
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         stored = cache.load(self._entry(signature, context))
         if stored is None:
             return None
-        if self.on_pointers:
-            # A refresh imports all that Numba can compile, which takes a third of a second that no kernel needs.
-            rtsys.initialize(context)
-        else:
-            context.refresh()
+        # Numba's own cache would import all that Numba can compile, which takes a third of a second.
+        rtsys.initialize(context)
         return CompileResult._rebuild(context, *pickle.loads(stored))
 
     def save_overload(self, signature: Any, result: Any) -> None:

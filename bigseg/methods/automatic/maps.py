@@ -14,6 +14,7 @@ from bigseg.cost import Cost
 from bigseg.geometry import Box, Grid, Spacing, Triple, ceil_div, times, triple
 from bigseg.io.volume import Volume
 from bigseg.kernels.backend.arrays import Array, namespace, to_host
+from bigseg.kernels.backend.jit import Kernel, thread, threads
 from bigseg.kernels.filters.light import to_levels, without_hot_pixels
 from bigseg.kernels.filters.resample import Resampling
 from bigseg.methods.base import Stack
@@ -164,9 +165,21 @@ def input_channels(voxels: Array) -> Array:
 
 
 def chances(logits: Array) -> Array:
-    """From the U-Net's logits, as uint8 up to `CERTAIN`."""
+    """From the U-Net's logits, the maps up to `CERTAIN`, as the interleaved channels of one array."""
     xp = namespace(logits)
-    return xp.asarray(_CHANCES).take(xp.clip(logits, -_SUREST, _SUREST) + np.int16(_SUREST))
+    maps = xp.empty(logits.shape[:-1], np.uint32)
+    _look_up_chances(xp.ascontiguousarray(logits), xp.asarray(_CHANCES), maps, maps.size)
+    return maps
+
+
+@Kernel
+def _look_up_chances(logits: Array, table: Array, maps: Array, count: int) -> None:
+    for voxel in range(thread(), count, threads()):
+        channels = np.int64(0)
+        for number in range(MAP_CHANNELS):
+            logit = np.int64(logits[voxel * MAP_CHANNELS + number])
+            channels |= np.int64(table[min(max(logit, -_SUREST), _SUREST) + _SUREST]) << (8 * number)
+        maps[voxel] = np.uint32(channels)
 
 
 def passes(shape: Triple, block: Triple) -> Grid:
@@ -180,7 +193,7 @@ def passes(shape: Triple, block: Triple) -> Grid:
 def memory_of_pass(shape: Triple, box: Triple) -> Cost:
     """What the network needs for one box of a working grid."""
     seen = int(prod(np.minimum(np.add(box, 2 * _NETWORK_HALO), shape)))
-    return Cost(memory=16 * seen + 12 * prod(box), host_memory=4 * seen, largest_array=seen)
+    return Cost(memory=16 * seen + 16 * prod(box), host_memory=4 * seen, largest_array=seen)
 
 
 def _chunk_of(box: Triple) -> Triple:
@@ -205,21 +218,24 @@ class Maps(Computed):
         return self.inputs.is_zero(self.clip(_whole_cubes(box)))
 
     def _maps(self, box: Box) -> np.ndarray:
-        network, maps = self.model.opened().networks[self.dimensions], np.zeros((*box.shape, 4), np.uint8)
+        network, maps = self.model.opened().networks[self.dimensions], np.zeros(box.shape, np.uint32)
         cubes = _whole_cubes(box)
         inputs = self.inputs.held(Forward(network, self.shape, self.clip(cubes)).needs)
-        has_signal = inputs.read_padded(cubes, fill=0)
-        for axis, side in enumerate(_BLANK):
-            has_signal = np.maximum.reduceat(has_signal, np.arange(0, cubes.shape[axis], side), axis)
+        has_signal = _highest_of_cubes(inputs.read_padded(cubes, fill=0))
         if len(occupied := np.argwhere(has_signal) * _BLANK + cubes.start):
             part = box & Box(triple(occupied.min(axis=0)), triple(occupied.max(axis=0) + _BLANK))
             forward = Forward(network, self.shape, part)
             logits = forward(input_channels(upload(inputs.read(forward.needs), self.device)))
-            for plane, result in zip(logits, maps[part.within(box)], strict=True):
-                result[..., :MAP_CHANNELS] = to_host(chances(plane))
+            maps[part.within(box)] = to_host(chances(logits))
         for start in np.argwhere(has_signal == 0) * _BLANK + cubes.start:
             maps[(box & Box(triple(start), triple(start + _BLANK))).within(box)] = 0
-        return maps.view(np.uint32)[..., 0]
+        return maps
+
+
+def _highest_of_cubes(voxels: np.ndarray) -> np.ndarray:
+    for axis, side in enumerate(_BLANK):
+        voxels = voxels.reshape(*voxels.shape[:axis], -1, side, *voxels.shape[axis + 1 :]).max(axis + 1)
+    return voxels
 
 
 def _whole_cubes(box: Box) -> Box:

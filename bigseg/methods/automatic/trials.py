@@ -6,6 +6,7 @@ import numpy as np
 
 from bigseg.geometry import Box, Spacing, Triple
 from bigseg.io.volume import Cropped, Volume
+from bigseg.kernels.backend.channels import channels_of
 from bigseg.methods.automatic.maps import CERTAIN, Greys, GridIntensity, ImageIntensity, WorkingGrid, chances
 from bigseg.networks.compact.forward import Forward
 from bigseg.networks.compact.inputs import WHITE, Inputs
@@ -36,7 +37,7 @@ def trial(
     whole = Box.whole(grid.shape)
     intensity = GridIntensity(source, grid.shape).read(whole)
     logits = Forward(model.opened().networks[grid.dimensions], grid.shape, whole)(Inputs(grid.shape)(intensity, whole))
-    maps = chances(logits) / np.float32(CERTAIN)
+    maps = channels_of(chances(logits)) / np.float32(CERTAIN)
 
     depth = maps[..., DEPTH]
     core = np.maximum(depth - _CORE / 2, 0) ** 2
