@@ -50,8 +50,8 @@ class Catalogue:
             raise self.unusable(name, f"importing it gave {type(error).__name__}: {error}") from error
         if not (inspect.isclass(kind) and issubclass(kind, self.base)):
             raise self.unusable(name, f"{entry.value} is no subclass of bigseg.{self.base.__name__}")
-        if inspect.isabstract(kind):
-            raise self.unusable(name, f"{entry.value} lacks {', '.join(sorted(kind.__abstractmethods__))}")
+        if missing := getattr(kind, "__abstractmethods__", None):
+            raise self.unusable(name, f"{entry.value} lacks {', '.join(sorted(missing))}")
         if getattr(kind, "name", None) != name:
             raise self.unusable(name, f"{entry.value} must have name = {name!r}")
         return kind
