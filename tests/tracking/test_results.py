@@ -244,3 +244,16 @@ def test_the_page_shows_the_tree_and_the_doubts_and_keeps_names_as_text():
         assert page.locator("tr[id]").count() == page.locator("#tree circle").count() == result.doubtful_links > 0
         page.locator("#tree circle").last.click()
         assert page.locator("tr:target").count() == 1
+
+
+def test_a_large_table_is_tracked_and_scored_as_parts_and_as_a_dask_frame():
+    """`measure` gives a table of many rows in these two forms."""
+    import dask.dataframe
+
+    table = lattice(range(4))
+    expected = tracked(table)
+    lazy = dask.dataframe.from_pandas(table, npartitions=3)
+    lazy.to_parquet("points.parquet", write_index=False)
+    for source in (lazy, "points.parquet"):
+        assert bigseg.track(source, "tracks", overwrite=True).table().equals(expected)
+        assert bigseg.evaluate_tracks(source, "tracks") == bigseg.evaluate_tracks(table, "tracks")

@@ -18,6 +18,7 @@ from bigseg.ops.write import write_pyramid
 from bigseg.options import Options
 from bigseg.pipelines.job import Job
 from bigseg.pipelines.labels import open_aligned
+from bigseg.pipelines.points import is_table
 from bigseg.pipelines.results import Path
 from bigseg.reports.tracks import Overview
 from bigseg.runtime.execution import Execution
@@ -31,7 +32,7 @@ from bigseg.tracking.numbering import number_tracks
 from bigseg.tracking.parts import link_movie
 from bigseg.tracking.tables import Tables, Writer
 from bigseg.wording import option
-from bigseg.workflows.tracking.time_lapses import LabelMovie, PointMovie, is_table
+from bigseg.workflows.tracking.time_lapses import LabelMovie, PointMovie
 
 if TYPE_CHECKING:
     import pandas

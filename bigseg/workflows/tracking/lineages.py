@@ -22,11 +22,12 @@ from bigseg.io.selection import Selection
 from bigseg.io.volume import Volume
 from bigseg.ops.staging import staged
 from bigseg.pipelines.labels import label_volume
+from bigseg.pipelines.points import is_table
 from bigseg.runtime.outputs import checksums
 from bigseg.runtime.run import Run
 from bigseg.tracking.exports import LABELS
 from bigseg.tracking.objects import measure_frame
-from bigseg.workflows.tracking.time_lapses import is_table, table_digest, timed_points
+from bigseg.workflows.tracking.time_lapses import table_digest, timed_points
 
 _CHALLENGE_LISTS = ("res_track.txt", "man_track.txt", "TRA/man_track.txt")
 _CHALLENGE_MASK = re.compile(r"(?:mask|man_track)(\d+)\.tiff?", re.IGNORECASE)
@@ -100,8 +101,8 @@ def open_side(data: Any, name: str) -> Side:
     for listing in (path, *(path / each for each in _CHALLENGE_LISTS)):
         if listing.name in _CHALLENGE_LISTS and listing.is_file():
             return _Challenge(listing)
-    table = path / "tracks.csv" if path.is_dir() else path
-    if is_table(table) and table.is_file():
+    table = path if is_table(path) else path / "tracks.csv"
+    if table.exists():
         return _Rows(table, str(table), table.parent if table.name == "tracks.csv" else None)
     return _Rows(lineage_of_geff(path), str(path))
 

@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 
 from bigseg.errors import BigsegError
-from bigseg.io.folder import storage_errors
+from bigseg.io.folder import Folder, storage_errors
 from bigseg.io.image import Image
 from bigseg.io.intervals import Interval
-from bigseg.io.points import POINT_SUFFIXES, Points, read_point_pieces
+from bigseg.io.parquet import files_of, in_memory, is_lazy
+from bigseg.io.points import Points, read_point_pieces
 from bigseg.io.selection import Selection
 from bigseg.io.volume import Volume
 from bigseg.kernels.backend.table import Table
@@ -27,20 +28,20 @@ from bigseg.tracking.objects import MeasuredFrame, measure_frame
 from bigseg.wording import option
 
 
-def is_table(data: Any) -> bool:
-    is_path = isinstance(data, str | os.PathLike)
-    return os.fspath(data).lower().endswith(POINT_SUFFIXES) if is_path else hasattr(data, "columns")
-
-
 def table_digest(data: Any) -> str:
-    """Of a file or a data frame, so that a repeated job knows its unfinished work."""
+    """Of a file, a folder of parts or a data frame, so that a repeated job knows its unfinished work."""
+    digest = hashlib.sha256()
     if hasattr(data, "columns"):
         from pandas.util import hash_pandas_object
 
-        rows = hash_pandas_object(data, index=False).to_numpy()
-        return hashlib.sha256(str(list(data.columns)).encode() + rows.tobytes()).hexdigest()
-    with storage_errors(f"read {data}"), open(os.path.expanduser(data), "rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+        digest.update(str(list(data.columns)).encode())
+        for frame in map(in_memory, data.partitions) if is_lazy(data) else [data]:
+            digest.update(hash_pandas_object(frame, index=False).to_numpy().tobytes())
+    else:
+        for part in files_of(Folder.at(data)):
+            with storage_errors(f"read {data}"), open(part.path, "rb") as file:
+                digest.update(hashlib.file_digest(file, "sha256").digest())
+    return digest.hexdigest()
 
 
 def timed_points(data: Any, name: str) -> Iterator[Points]:
