@@ -15,7 +15,7 @@ from timing import MEMBRANES, real_case
 import bigseg
 from bigseg.io.opening import open_image
 from bigseg.io.selection import Selection
-from bigseg.workflows.training.patches import typical_diameter
+from bigseg.workflows.training.patches import sampled_diameter
 
 BUDGETS = {
     bigseg.PlantSeg: {"width": 8, "levels": 3, "patch": (24, 48, 48), "batch": 2, "steps": 800, "learning_rate": 3e-3},
@@ -49,7 +49,7 @@ def scores(kind, **options):
     row = [f"{sum(simulated) / len(simulated):.3f}"]
     for image, truth in filter(None, map(real_case, MEMBRANES)):
         labels = open_image(truth, Selection())
-        scale = {"diameter": typical_diameter(labels.volume(), labels.voxel_size)} if options else {}
+        scale = {"diameter": sampled_diameter(labels.volume(), labels.voxel_size)} if options else {}
         row.append(f"{bigseg.evaluate(truth, bigseg.segment(image, kind(**options, **scale))).vji:.3f}")
     return " | ".join(row)
 

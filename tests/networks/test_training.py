@@ -13,7 +13,7 @@ from bigseg.workflows.training.coverage import MOST_UNLABELLED, Coverage
 torch = pytest.importorskip("torch")
 pytestmark = pytest.mark.slow
 from bigseg.networks import files  # noqa: E402
-from bigseg.workflows.training.patches import Example, Sampler, typical_diameter  # noqa: E402
+from bigseg.workflows.training.patches import Example, Sampler, sampled_diameter  # noqa: E402
 
 TISSUE = {"shape": (32, 80, 80), "voxel_size": (0.25,) * 3, "diameter": 3.5, "blur": 0.08, "noise": 0.5, "fading": 0.2}
 SMALL_3D = {"width": 4, "levels": 2, "patch": (16, 24, 24), "batch": 2, "learning_rate": 0.02}
@@ -66,7 +66,7 @@ def test_cells_without_a_label_are_not_learned_as_background(pair):
 def test_partly_labelled_stacks_are_told_from_complete_ones(case):
     image, labels = (bigseg.open(real_data(f"cases/{case}/{name}.tif"))[:, :128, :128] for name in ("image", "truth"))
     spacing, labels = image.attrs["voxel_size"], labels.load()
-    diameter = typical_diameter(Repeated(labels.values, labels.shape), spacing)
+    diameter = sampled_diameter(Repeated(labels.values, labels.shape), spacing)
     complete, some = (
         Coverage.of([(image.values, each.values)], spacing, diameter).unlabelled for each in (labels, partly(labels))
     )
@@ -79,6 +79,22 @@ def test_partial_labels_that_cannot_be_learned_from_are_refused(pair):
     one_slice = pair[1].copy(data=pair[1].values * (np.arange(32) == 16)[:, None, None])
     with pytest.raises(bigseg.BigsegError, match="single slices"):
         bigseg.train("plantseg", "model.pt", [(pair[0], one_slice)])
+
+
+def test_training_and_validation_share_out_the_labelled_part_wherever_it_lies(pair, monkeypatch):
+    labels = pair[1].values
+    far_ids = np.setdiff1d(labels, labels[:, :, :44])
+    partial = pair[1].copy(data=labels * np.isin(labels, far_ids))
+    draw, regions = Sampler.batch, set()
+
+    def noted(self, *arguments):
+        regions.update(example.region for example in self.examples)
+        return draw(self, *arguments)
+
+    monkeypatch.setattr(Sampler, "batch", noted)
+    bigseg.train("plantseg", "model.pt", [(pair[0], partial)], **SMALL_3D, steps=1, sparse=True)
+    assert len(regions) == 2
+    assert sum(np.count_nonzero(partial.values[each.slices]) for each in regions) == np.count_nonzero(partial) > 0
 
 
 def weights_of(path):
@@ -123,7 +139,7 @@ def test_patches_come_lazily_from_a_volume_of_terabytes(pair):
     example = Example(*volumes, Box.whole(shape), (0.25,) * 3, 0, 100, 255)
     images, walls = Sampler([example], bigseg.PlantSeg.recipe, (16, 32, 32), (0.2,) * 3, 3.5).batch(6, 0)
     assert images[walls[:, 0] > 0].mean() > 1.5 * images[walls[:, 0] == 0].mean()
-    assert 2.5 < typical_diameter(volumes[1], (0.25,) * 3) < 4.5
+    assert 2.5 < sampled_diameter(volumes[1], (0.25,) * 3) < 4.5
 
 
 def test_the_command_with_labels_in_the_mars_convention_and_a_model_to_start_from(pair):

@@ -111,7 +111,7 @@ def sample_boxes(shape: Triple) -> list[Box]:
     return [Box(start, plus(start, side)) for start in dict.fromkeys(starts)]
 
 
-def mean_chords(labels: Volume) -> np.ndarray | None:
+def sampled_chords(labels: Volume) -> np.ndarray | None:
     """Of the cells in a few boxes, along each axis, in voxels. It is infinite along an axis that crosses no border."""
     inside, crossings = 0, np.zeros(3)
     for block in map(labels.read, sample_boxes(labels.shape)):
@@ -123,9 +123,9 @@ def mean_chords(labels: Volume) -> np.ndarray | None:
         return inside / crossings if crossings.any() else None
 
 
-def typical_diameter(labels: Volume, spacing: Spacing) -> float | None:
+def sampled_diameter(labels: Volume, spacing: Spacing) -> float | None:
     """A ball's mean chord is two thirds of its diameter."""
-    chords = mean_chords(labels)
+    chords = sampled_chords(labels)
     return None if chords is None else 1.5 / (1 / (chords * spacing))[np.greater(labels.shape, 1)].mean()
 
 

@@ -162,9 +162,9 @@ class Trainer:
         return self.start.card if self.start else Card(architecture=architecture, **sizes)
 
     def _scaled(self, card: Card, examples: list["Example"]) -> Card:
-        from bigseg.workflows.training.patches import typical_diameter
+        from bigseg.workflows.training.patches import sampled_diameter
 
-        diameters = [found for each in examples if (found := typical_diameter(each.labels, each.spacing))]
+        diameters = [found for each in examples if (found := sampled_diameter(each.labels, each.spacing))]
         if not diameters:
             raise BadVoxels(f"The labels hold no cells, or too few to find. Choose their part with {option('roi')}.")
         diameter, pixels = float(np.median(diameters)), self.recipe.pixels_per_cell
@@ -175,12 +175,12 @@ class Trainer:
     def _covered(self, example: "Example", name: str) -> "Example":
         """The example, which knows whether its labels leave cells out. If so, its region is the labelled part."""
         from bigseg.workflows.training.coverage import MOST_UNLABELLED, Coverage
-        from bigseg.workflows.training.patches import mean_chords, sample_boxes, typical_diameter
+        from bigseg.workflows.training.patches import sample_boxes, sampled_chords, sampled_diameter
 
         if self.options.complete:
             return example
         roi, complete = option("roi"), option("complete", True)
-        if not (diameter := typical_diameter(example.labels, example.spacing)):
+        if not (diameter := sampled_diameter(example.labels, example.spacing)):
             log.warning(f"{name}, or one of its time points, has no cells. It is left out, unless {complete}.")
             return replace(example, region=Box((0, 0, 0), (0, 0, 0)))
         shape = example.labels.shape
@@ -189,7 +189,7 @@ class Trainer:
         if coverage.unlabelled <= MOST_UNLABELLED and not self.options.sparse:
             return example
         found = f"About {coverage.unlabelled:.0%} of the stained tissue has no label in {name}"
-        chords = mean_chords(example.labels)
+        chords = sampled_chords(example.labels)
         if chords is not None and (chords[np.greater(shape, 1)] < _THINNEST_CELL).any():
             raise BadVoxels(f"{found}, which labels single slices. Label whole cells, or choose one slice with {roi}.")
         if self.kind.name == "maskrcnn":
@@ -245,5 +245,6 @@ def _split(example: "Example") -> tuple["Example", "Example"]:
     shape = np.array(example.region.shape)
     along = np.arange(3) == np.argmax(shape * example.spacing * (shape > 1))
     cut = np.clip(np.rint(shape * (1 - _HELD_OUT)), 1, shape - 1)
-    regions = Box((0, 0, 0), triple(np.where(along, cut, shape))), Box(triple(along * cut), triple(shape))
-    return replace(example, region=regions[0]), replace(example, region=regions[1])
+    kept = Box.whole(triple(np.where(along, cut, shape))).shifted(example.region.start)
+    held_out = Box(triple(along * cut), triple(shape)).shifted(example.region.start)
+    return replace(example, region=kept), replace(example, region=held_out)
