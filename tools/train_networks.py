@@ -12,7 +12,7 @@ import numpy as np
 import tifffile
 import torch
 
-from bigseg.io.folder import Folder
+from bigseg.io.locations import folder_at
 from bigseg.kernels.backend.blas import one_blas_thread
 from bigseg.networks.compact.layers import ARCHITECTURES
 from bigseg.networks.compact.learning import Descent, Network
@@ -73,7 +73,7 @@ def main() -> None:
         torch.manual_seed(options.seed)
         network = Network(ARCHITECTURES[kind][dimensions])
         losses = Course(name, batches.loss, round(options.share * steps), RATE).train(
-            Descent.fast(network), Folder.at(options.work)
+            Descent.fast(network), folder_at(options.work)
         )
         print(f"{name}: the last tenth of the steps had a mean loss of {np.mean(losses[-len(losses) // 10 :]):.4f}.")
         networks[kind][dimensions] = network.rounded(diameter)

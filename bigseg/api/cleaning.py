@@ -6,6 +6,7 @@ from typing import Any
 
 from bigseg.errors import BigsegError
 from bigseg.io.folder import Folder
+from bigseg.io.locations import folder_at
 from bigseg.kernels.backend.cache import kernel_folder
 from bigseg.runtime.scratch.leftovers import leftovers_at
 from bigseg.runtime.scratch.workspace import cache_folder
@@ -68,13 +69,13 @@ def clean(*places: str | os.PathLike[str], dry_run: bool = False) -> Cleaning:
     >>> print(bigseg.clean(".", dry_run=True))
     There is nothing to remove.
     """
-    searches = [each for place in places for each in _searches(place)] or [(Folder.at("."), 1), (cache_folder(), 1)]
+    searches = [each for place in places for each in _searches(place)] or [(folder_at("."), 1), (cache_folder(), 1)]
     found = []
     for kind, find in (("unfinished work", leftovers_at), ("record of finished files", records_at)):
         for item in dict.fromkeys(each for search in searches for each in find(*search)):
             size, reason = item.size(), item.reason_to_keep() if dry_run else item.remove()
             found.append(Found(item.place.path, kind, size, reason))
-    kernels = Folder.at(kernel_folder())
+    kernels = folder_at(kernel_folder())
     if not places and (size := sum(stamp.size for _, stamp in kernels.files())):
         found.append(Found(kernels.path, "compiled kernels", size, None))
         if not dry_run:
@@ -83,7 +84,7 @@ def clean(*places: str | os.PathLike[str], dry_run: bool = False) -> Cleaning:
 
 
 def _searches(name: str | os.PathLike[str]) -> list[tuple[Folder, int]]:
-    place = Folder.at(name)
+    place = folder_at(name)
     workspace = place.parent / f"{place.name}.bigseg"
     if place.is_local and not (place.exists() or workspace.exists()):
         raise BigsegError(f"{os.fspath(name)} does not exist.")

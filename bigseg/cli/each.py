@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection
 from typing import Any
 
 from bigseg.cli.arguments import collecting, show, take
-from bigseg.io.folder import Folder
+from bigseg.io.locations import folder_at
 from bigseg.runtime.execution import Execution
 from bigseg.runtime.plan import Plan
 from bigseg.workflows.many_files.calls import listed_among, parts_folder
@@ -47,7 +47,7 @@ def _plain(facts: dict[str, Any], tables: list[str]) -> dict[str, Any]:
     if "written" not in facts:
         return facts
     names = {parts_folder(table): table for table in tables}
-    return facts | {"written": [names.get(Folder.at(path).parent, path) for path in facts["written"]]}
+    return facts | {"written": [names.get(folder_at(path).parent, path) for path in facts["written"]]}
 
 
 def _print(outcomes: Outcomes, as_json: bool) -> None:

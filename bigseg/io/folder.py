@@ -68,20 +68,9 @@ class Folder(ABC):
 
     @staticmethod
     def at(location: "str | os.PathLike[str] | Folder") -> "Folder":
-        from bigseg.io.local_folder import LocalFolder
+        from bigseg.io.locations import folder_at
 
-        if isinstance(location, Folder):
-            return location
-        text = os.fspath(location)
-        if text.startswith("s3://"):
-            from bigseg.io.s3 import S3Folder
-
-            return S3Folder.of(text.rstrip("/"))
-        if text.startswith(("http://", "https://", "gs://")):
-            return StoreFolder(text.rstrip("/"))
-        if "://" in text.removeprefix("file://"):
-            raise BigsegError(f"Cannot open {text}: URLs must start with s3://, gs://, http:// or https://.")
-        return LocalFolder.of(text)
+        return folder_at(location)
 
     def __truediv__(self, name: str) -> Self:
         return replace(self, path=f"{self.path.rstrip('/')}/{name}")

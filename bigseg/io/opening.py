@@ -11,6 +11,7 @@ import numpy as np
 from bigseg.errors import BigsegError
 from bigseg.io.folder import Folder, storage_errors
 from bigseg.io.image import Image, usual_axes
+from bigseg.io.locations import folder_at
 from bigseg.io.memory import HeldArray
 from bigseg.io.readers.nodes import Node
 from bigseg.io.readers.registry import SUFFIXES, read_with, reader_by_suffix
@@ -55,7 +56,7 @@ def open_beside(data: Any, selection: Selection, name: str) -> Image:
 
 
 def _open_path(path: str, selection: Selection) -> Image:
-    location = Folder.at(path)
+    location = folder_at(path)
     reader, target = _reader_for(location, path)
     with storage_errors(f"read {path}"):
         return replace(read_with(reader, target, path, selection), location=location)

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from bigseg.errors import BigsegError
-from bigseg.io.folder import Folder, storage_errors
+from bigseg.io.folder import storage_errors
+from bigseg.io.locations import folder_at
 from bigseg.io.parquet import files_of, in_memory, is_lazy
 from bigseg.io.tables import Excerpt, TextTable, is_parquet, read_table, text_errors
 from bigseg.io.units import micrometres_per
@@ -107,7 +108,7 @@ def _table_pieces(data: Any, name: str) -> Iterator[TextTable]:
         import pyarrow.parquet
 
         start = 0
-        for part in files_of(Folder.at(data)):
+        for part in files_of(folder_at(data)):
             with storage_errors(f"read {data}"), pyarrow.parquet.ParquetFile(part.path) as file:
                 for batch in file.iter_batches(PIECE) if file.metadata.num_rows else [file.read()]:
                     yield _numbered(_read_columns(batch.to_pandas()), data, start)

@@ -12,6 +12,7 @@ import numpy as np
 
 from bigseg.io.folder import Folder, StoreFolder
 from bigseg.io.image import Image, Source, digest
+from bigseg.io.locations import folder_at
 from bigseg.io.zipped import ZipFolder
 
 # The search looks into these, and so stays within the array's recipe.
@@ -25,7 +26,7 @@ def places_behind(given: Any) -> set[Folder]:
     if isinstance(given, str | os.PathLike):
         return {_place(os.fspath(given))}
     found = {each for each in _reached(given) if isinstance(each, Folder)}
-    places = {Folder.at(each.archive) if isinstance(each, ZipFolder) else each for each in found}
+    places = {folder_at(each.archive) if isinstance(each, ZipFolder) else each for each in found}
     return places | {link for place in places for link in _links_in(place)}
 
 
@@ -92,7 +93,7 @@ def _parts_of(item: Any, with_location: bool) -> Iterable[Any]:
 
 def _place(path: str) -> Folder:
     """No server is asked: such a place is only compared with others."""
-    return StoreFolder(path.rstrip("/")) if "://" in path.removeprefix("file://") else Folder.at(path)
+    return StoreFolder(path.rstrip("/")) if "://" in path.removeprefix("file://") else folder_at(path)
 
 
 def _links_in(place: Folder) -> list[Folder]:

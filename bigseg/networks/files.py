@@ -17,6 +17,7 @@ import torch
 
 from bigseg.errors import BigsegError
 from bigseg.io.folder import Folder
+from bigseg.io.locations import folder_at
 from bigseg.networks import cellpose_unet
 from bigseg.networks.base import Network
 from bigseg.networks.boundary_unet import BoundaryUNet
@@ -115,7 +116,7 @@ class Model:
 
     @staticmethod
     def open(path: str, method: str) -> "Model":
-        place = Folder.at(path)
+        place = folder_at(path)
         configured = settings_beside(place) if method == "plantseg" else Configured()
         model = _checked(place, *place.parent.stamps([place.name]), configured)
         if model.card.method != method:

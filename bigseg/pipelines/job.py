@@ -11,6 +11,7 @@ from bigseg.errors import BadVoxels, BigsegError, Denied
 from bigseg.geometry import Triple
 from bigseg.io.folder import Folder, MemoryFolder
 from bigseg.io.image import Image
+from bigseg.io.locations import folder_at
 from bigseg.log import log
 from bigseg.runtime.clusters.cluster import Cluster
 from bigseg.runtime.gpu.devices import Device
@@ -148,7 +149,7 @@ class Job:
         name = self.session.execution.scratch
         if not name:
             return None
-        scratch, given = Folder.at(name), option("scratch", name)
+        scratch, given = folder_at(name), option("scratch", name)
         if not scratch.is_writable:
             raise BigsegError(f"Cannot write to {given}: it must be on a file system or on S3.")
         if self.output and self.output.replaces(scratch):

@@ -113,7 +113,7 @@ class Product:
         return write_to_memory(run, self.description, volumes)
 
     def _require_room(self) -> None:
-        from dask.utils import format_bytes
-
         if (size := prod(self.description.shape) * self.dtype.itemsize) > limits.memory().amount / 2:
+            from dask.utils import format_bytes
+
             raise BigsegError(f"The result takes {format_bytes(size)}, too much to hold in memory. Give out=.")

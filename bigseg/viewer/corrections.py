@@ -13,7 +13,7 @@ import bigseg
 from bigseg.errors import BigsegError
 from bigseg.geometry import Box, Spacing, Triple, plus
 from bigseg.io.alignment import Alignment
-from bigseg.io.folder import Folder
+from bigseg.io.locations import folder_at
 from bigseg.io.selection import Selection
 from bigseg.ops.editing.edited import roomy
 from bigseg.pipelines.proofreading import Proofreader, time_of
@@ -48,7 +48,7 @@ def path_beside(labels: Shown, ending: str) -> str:
     if labels.path is None:
         return ""
     parts = labels.path.split("/")
-    is_local = Folder.at(labels.path).is_local
+    is_local = folder_at(labels.path).is_local
     outermost = next(
         (
             index

@@ -10,7 +10,7 @@ import pandas
 import bigseg
 from bigseg.errors import BigsegError
 from bigseg.geometry import Box, minus, triple
-from bigseg.io.folder import Folder
+from bigseg.io.locations import folder_at
 from bigseg.io.parquet import DataFrame, read_parquet
 from bigseg.io.tables import TextTable, is_parquet, read_table
 from bigseg.viewer.shown import Shown
@@ -63,7 +63,7 @@ def _with_time(table: DataFrame, labels: Shown, name: str) -> DataFrame:
 
 
 def _read(file: str) -> DataFrame:
-    place = Folder.at(file)
+    place = folder_at(file)
     if is_parquet(place.name):
         return read_parquet(place)
     table = read_table(place.path, "table", ("label",))

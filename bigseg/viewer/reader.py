@@ -6,8 +6,8 @@ from typing import Any
 
 from bigseg.errors import BigsegError
 from bigseg.io.alignment import Alignment
-from bigseg.io.folder import Folder
 from bigseg.io.image import Image
+from bigseg.io.locations import folder_at
 from bigseg.io.opening import open_beside, open_image
 from bigseg.io.readers.nodes import Node
 from bigseg.io.readers.scenes import WhichScene
@@ -67,7 +67,7 @@ def layers_of(
     also hold for labels that have as many.
     """
     if isinstance(data, str | os.PathLike):
-        data = Folder.at(data).path
+        data = folder_at(data).path
         if is_table(data):
             return [table_layer(data, base)]
         if os.path.isfile(table := os.path.join(data, TRACKS_TABLE)):
@@ -114,7 +114,7 @@ def _keywords(shown: Shown, name: str) -> dict[str, Any]:
 
 
 def _name(path: str | None, otherwise: str) -> str:
-    return (Folder.at(path).name.partition(".")[0] or otherwise) if path else otherwise
+    return (folder_at(path).name.partition(".")[0] or otherwise) if path else otherwise
 
 
 def _holds_labels(image: Image) -> bool:

@@ -19,7 +19,7 @@ from support import foam
 
 import bigseg
 from bigseg.io import local_folder
-from bigseg.io.folder import Folder
+from bigseg.io.locations import folder_at
 from bigseg.io.zarr_arrays import ZarrArray
 from bigseg.io.zipped import ZipFolder
 
@@ -29,14 +29,14 @@ VOXELS = foam((6, 20, 30)).astype(np.uint16) * 100
 
 def test_a_name_is_never_a_pattern_and_no_link_is_followed():
     for name in ("run[1]/a", "run1/a", "kept/a"):
-        Folder.at(".").write(name, b"1")
+        folder_at(".").write(name, b"1")
     Path("run[1]/link").symlink_to(Path("kept").absolute())
-    Folder.at("run[1]").remove()
+    folder_at("run[1]").remove()
     assert sorted(map(str, Path().glob("*/*"))) == ["kept/a", "run1/a"]
 
 
 def test_of_writers_that_race_none_is_lost():
-    folder = Folder.at("counter")
+    folder = folder_at("counter")
 
     def count():
         for _ in range(50):
@@ -56,7 +56,7 @@ def test_of_writers_that_race_none_is_lost():
 def test_the_turn_of_a_killed_writer_ends(monkeypatch):
     monkeypatch.setattr(local_folder, "ABANDONED_SECONDS", 0.1)
     os.mkdir("n.__lock")
-    folder = Folder.at(".")
+    folder = folder_at(".")
     assert folder.write("n", b"1", if_version=folder.read_versioned("n")[1])
     assert folder.entries() == ["n"]
 
@@ -70,10 +70,10 @@ def test_the_turn_of_a_killed_writer_ends(monkeypatch):
 )
 def test_windows_paths(given, parts, monkeypatch):
     monkeypatch.setattr(local_folder, "os", SimpleNamespace(path=ntpath, stat=os.stat))
-    folder = Folder.at(given)
+    folder = folder_at(given)
     assert (folder.name, *((folder := folder.parent).path for _ in range(4))) == parts
-    assert Folder.at(given.upper()).contains(Folder.at(given) / "0")
-    assert not Folder.at(given).contains(Folder.at(given + "2"))
+    assert folder_at(given.upper()).contains(folder_at(given) / "0")
+    assert not folder_at(given).contains(folder_at(given + "2"))
 
 
 def test_a_file_that_another_node_made_is_found_though_nfs_remembers_its_absence(monkeypatch):
@@ -92,9 +92,9 @@ def test_a_file_that_another_node_made_is_found_though_nfs_remembers_its_absence
         absent.difference_update([known for known in absent if os.path.dirname(known) == path])
         return real(path)
 
-    array = ZarrArray.create(Folder.at("scratch"), "zyx", (2, 2, 2), np.dtype("u1"), (2, 2, 2), (2, 2, 2))
+    array = ZarrArray.create(folder_at("scratch"), "zyx", (2, 2, 2), np.dtype("u1"), (2, 2, 2), (2, 2, 2))
     array.write(whole := (slice(0, 2),) * 3, np.ones((2, 2, 2), "u1"))
-    (stage := Folder.at("stage")).write("0/7", b"record")
+    (stage := folder_at("stage")).write("0/7", b"record")
     absent.update([f"{stage}/0", f"{array.location}/c/0"])
     with monkeypatch.context() as nfs:
         nfs.setattr(builtins, "open", remembering(open))
@@ -156,27 +156,27 @@ def test_an_array_is_read_within_an_archive(compression, top):
     with zipfile.ZipFile("group.zip", "w", compression) as archive:
         for path in Path("group.zarr").rglob("*"):
             archive.write(path, top + str(path.relative_to("group.zarr")))
-    root = ZipFolder.of(Folder.at("group.zip"))
+    root = ZipFolder.of(folder_at("group.zip"))
     assert root.entries() == ["raw", "zarr.json"]
-    assert ZipFolder.of(Folder.at("group.zip/raw")) == root / "raw"
+    assert ZipFolder.of(folder_at("group.zip/raw")) == root / "raw"
     region = slice(1, 5), slice(3, 19), slice(7, 30)
     assert np.array_equal(ZarrArray(root / "raw").read(region), VOXELS[region])
     os.truncate("group.zip", os.path.getsize("group.zip") // 2)
     with pytest.raises(bigseg.BigsegError, match="truncated"):
-        ZipFolder.of(Folder.at("group.zip"))
+        ZipFolder.of(folder_at("group.zip"))
 
 
 def test_metadata_that_would_unpack_to_too_much_is_refused():
     with zipfile.ZipFile("bomb.zip", "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
         archive.writestr("zarr.json", bytes(2**26 + 1))
     with pytest.raises(bigseg.BigsegError, match="would unpack to"):
-        ZipFolder.of(Folder.at("bomb.zip")).read("zarr.json")
+        ZipFolder.of(folder_at("bomb.zip")).read("zarr.json")
 
 
 @pytest.mark.parametrize("options", [{"zarr_format": 2}, {}, {"chunk_key_encoding": {"name": "v2"}}])
 def test_the_fingerprint_of_a_region_follows_that_region_alone(options):
     array = zarr.create_array("image.zarr", data=VOXELS, chunks=(2, 8, 16), **options)
-    source = ZarrArray(Folder.at("image.zarr"), "zarr" if "zarr_format" in options else "zarr3")
+    source = ZarrArray(folder_at("image.zarr"), "zarr" if "zarr_format" in options else "zarr3")
     region = slice(2, 4), slice(8, 10), slice(0, 30)
     whole, part = source.fingerprint(), source.fingerprint_of(region)
     shutil.copy(__file__, "image.zarr/.DS_Store")

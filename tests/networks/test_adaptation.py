@@ -92,7 +92,7 @@ def test_mistakes_are_named_and_nothing_is_written():
 def test_a_course_that_was_interrupted_ends_with_the_same_weights(monkeypatch):
     import torch
 
-    from bigseg.io.folder import Folder
+    from bigseg.io.locations import folder_at
     from bigseg.networks.compact.layers import ARCHITECTURES
     from bigseg.networks.compact.learning import Descent, Network
     from bigseg.workflows.training.compact import course
@@ -110,7 +110,7 @@ def test_a_course_that_was_interrupted_ends_with_the_same_weights(monkeypatch):
 
         torch.manual_seed(0)
         network = Network(ARCHITECTURES["cells"][2])
-        course.Course("test", loss, 4, 1e-3).train(Descent.gentle(network), Folder.at(folder))
+        course.Course("test", loss, 4, 1e-3).train(Descent.gentle(network), folder_at(folder))
         return torch.nn.utils.parameters_to_vector(network.parameters())
 
     with pytest.raises(KeyboardInterrupt):

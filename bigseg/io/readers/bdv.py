@@ -10,6 +10,7 @@ from bigseg.errors import BigsegError
 from bigseg.geometry import Spacing, three
 from bigseg.io.folder import Folder
 from bigseg.io.image import Image, Source
+from bigseg.io.locations import folder_at
 from bigseg.io.readers.levels import level_number
 from bigseg.io.readers.nodes import read_json
 from bigseg.io.readers.scenes import pick_scene
@@ -40,7 +41,7 @@ def open_image(location: Folder, name: str, selection: Selection) -> Image:
         paths = (loader.findtext(tag) for tag in ("hdf5", "n5", "Url"))
         if (path := next(filter(None, paths), None)) is None:
             raise BigsegError(f"{name} uses the loader {loader.get('format')}; bigseg reads those for HDF5 and N5.")
-        store = Folder.at(os.path.join(location.parent.path, root.findtext("BasePath", "."), path.strip()))
+        store = folder_at(os.path.join(location.parent.path, root.findtext("BasePath", "."), path.strip()))
         if not os.path.exists(store.path):
             raise BigsegError(f"{name} refers to {store}, which does not exist.")
 

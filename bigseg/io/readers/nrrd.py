@@ -14,6 +14,7 @@ from bigseg.errors import BigsegError
 from bigseg.io.folder import Folder
 from bigseg.io.image import UNKNOWN_AXIS, Image, Source
 from bigseg.io.intervals import Interval
+from bigseg.io.locations import folder_at
 from bigseg.io.readers.affine import placed
 from bigseg.io.readers.raw import RawArray, Stream
 from bigseg.io.readers.scenes import chosen_scene
@@ -73,7 +74,7 @@ def _source(location: Folder, name: str, header: dict[str, Any], offset: int, pl
     if encoding != "raw" and encoding not in _CODECS:
         raise BigsegError(f"{name} has the encoding {encoding}; bigseg reads raw, gzip, bzip2 and text.")
     if other := fields.get("datafile"):
-        location, offset = Folder.at(os.path.join(location.parent.path, other)), 0
+        location, offset = folder_at(os.path.join(location.parent.path, other)), 0
         if not os.path.isfile(location.path):
             raise BigsegError(f"The voxels of {name} lie in {other}, which is not one file beside it.")
     with open(location.path, "rb") as file:

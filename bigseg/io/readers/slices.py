@@ -12,6 +12,7 @@ from bigseg.errors import BigsegError
 from bigseg.geometry import three
 from bigseg.io.folder import Folder
 from bigseg.io.image import UNKNOWN_AXIS, Image, Source
+from bigseg.io.locations import folder_at
 from bigseg.io.readers.registry import read_with, reader_by_suffix
 from bigseg.io.readers.scenes import SCENE, WhichAxis, pick_scene, with_few_axes
 from bigseg.io.readers.series_names import AMBIGUOUS, Series, commonest_kind, series_of
@@ -107,7 +108,7 @@ def _found(location: Folder, name: str) -> tuple[Folder, str, list[str]]:
     if os.path.isdir(location.path):
         root, found = location, location.entries()
     else:
-        root = Folder.at(os.path.dirname(re.split(r"[*?\[]", location.path)[0]))
+        root = folder_at(os.path.dirname(re.split(r"[*?\[]", location.path)[0]))
         found = sorted(os.path.relpath(path, root.path) for path in glob.glob(location.path))
     visible = [file for file in found if not os.path.basename(file).startswith(".")]
     readers = {file: reader_by_suffix(file) for file in visible if not file.lower().endswith((".xml", ".ome"))}

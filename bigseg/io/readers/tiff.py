@@ -12,6 +12,7 @@ from bigseg.geometry import three
 from bigseg.io.folder import Folder
 from bigseg.io.image import AXES, UNKNOWN_AXIS, Image
 from bigseg.io.intervals import Interval
+from bigseg.io.locations import folder_at
 from bigseg.io.readers import micromanager, ome_xml, scanimage
 from bigseg.io.readers.scenes import SCENE, described, pick_scene, positions, scene_at
 from bigseg.io.readers.tiff_pages import ABSENT, TiffArray, files_of, open_tiff, page_rank, recorded_planes
@@ -29,7 +30,7 @@ _CHANNEL_AXES, _NAMELESS_AXES = "SEH", "IQ"
 def open_image(location: Folder, name: str, selection: Selection) -> Image:
     if location.name.lower().endswith(".ome"):
         with blaming(name):
-            location = Folder.at(ome_xml.first_file(location.path))
+            location = folder_at(ome_xml.first_file(location.path))
     with opened(location, open_tiff) as tiff:
         # Thumbnails, as in LSM files, are no scenes.
         numbers = [

@@ -9,7 +9,7 @@ from superqt import QCollapsible
 
 import bigseg
 from bigseg.errors import BigsegError
-from bigseg.io.folder import Folder
+from bigseg.io.locations import folder_at
 from bigseg.io.selection import Selection
 from bigseg.methods.registry import AUTOMATIC
 from bigseg.pipelines.proofreading import Proofreader, time_of
@@ -73,7 +73,7 @@ class ProofreadTab(QWidget):
         labels, layer = self.labels.required("labels"), self.labels.layer
         if not self.edits_file.path:
             raise BigsegError("Name the edits file, such as edits.txt.")
-        path = Folder.at(self.edits_file.path).path
+        path = folder_at(self.edits_file.path).path
 
         def finish(proofreader: Proofreader) -> None:
             if labels is not self.labels.shown:

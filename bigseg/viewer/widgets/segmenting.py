@@ -9,8 +9,8 @@ from superqt import QCollapsible
 import bigseg
 from bigseg.docstrings import description
 from bigseg.errors import BigsegError
-from bigseg.io.folder import Folder
 from bigseg.io.image import Image
+from bigseg.io.locations import folder_at
 from bigseg.io.selection import Selection
 from bigseg.methods.base import Method
 from bigseg.methods.registry import METHODS
@@ -156,7 +156,7 @@ class SegmentTab(QWidget):
     def _output(self) -> str:
         if not self.output.path:
             raise BigsegError("Name the output, such as cells.zarr.")
-        return Folder.at(self.output.path).path
+        return folder_at(self.output.path).path
 
     def _show_form(self, name: str) -> None:
         kind: Any = self.form.kind

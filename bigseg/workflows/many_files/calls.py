@@ -10,6 +10,7 @@ from unicodedata import normalize
 from bigseg.errors import BigsegError
 from bigseg.io.folder import Folder
 from bigseg.io.image import digest
+from bigseg.io.locations import folder_at
 from bigseg.options import Options
 from bigseg.wording import either
 from bigseg.workflows.many_files.listing import File, is_template, list_files, matches, paths_in
@@ -56,7 +57,7 @@ def shared_tables(arguments: dict[str, Any]) -> dict[str, str]:
 
 def parts_folder(table: str) -> Folder:
     """Each file's rows of a shared table are kept here, so that a repeated call need not compute them again."""
-    place = Folder.at(table)
+    place = folder_at(table)
     return place.parent / f".{place.name}.parts"
 
 
@@ -79,7 +80,7 @@ def make_calls(arguments: dict[str, Any], listed: str) -> list[Call]:
     for file in files:
         own = {name: _filled(value, file, is_input=name not in OUTPUTS) for name, value in arguments.items()}
         own[listed] = file.path
-        part = f"{digest(Folder.at(file.path).path)[:_PART_NAME_LENGTH]}.parquet"
+        part = f"{digest(folder_at(file.path).path)[:_PART_NAME_LENGTH]}.parquet"
         own |= {name: (parts_folder(table) / part).path for name, table in tables.items()}
         parts = {own[name]: table for name, table in tables.items()}
         calls.append(Call(file.name if are_names_unique else file.path, file.path, own, parts))
@@ -132,4 +133,4 @@ def _require_apart(files: list[File], templates: list[str], tables: list[str]) -
 
 def _key(path: str) -> str:
     """The same for names that some file systems take for one."""
-    return normalize("NFC", Folder.at(path).path).casefold()
+    return normalize("NFC", folder_at(path).path).casefold()

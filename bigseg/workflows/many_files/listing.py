@@ -9,6 +9,7 @@ from typing import Any
 
 from bigseg.errors import BigsegError
 from bigseg.io.folder import METADATA_FILES, Folder
+from bigseg.io.locations import folder_at
 from bigseg.io.readers.registry import SUFFIXES
 from bigseg.log import log
 from bigseg.options import Options
@@ -42,7 +43,7 @@ class File:
     @property
     def _place(self) -> Folder:
         # A link goes by its own name, not by that of its target.
-        place = Folder.at(self.path)
+        place = folder_at(self.path)
         if place.is_local:
             place = type(place)(os.path.abspath(self.path).replace(os.sep, "/"))
         is_in_image = place.parent.name == "labels" and place.parent.parent.name.lower().endswith(".zarr")
@@ -85,7 +86,7 @@ def list_files(files: Any) -> list[File]:
 
 def matches(pattern: str) -> list[str]:
     """The paths that fit a glob, without bigseg's unfinished work. On S3 only the last part may be a pattern."""
-    place = Folder.at(pattern)
+    place = folder_at(pattern)
     if place.is_local:
         paths = glob.glob(os.path.expanduser(pattern), recursive=True)
     else:
@@ -95,7 +96,7 @@ def matches(pattern: str) -> list[str]:
 
 
 def _paths_at(location: str) -> list[str]:
-    place = Folder.at(location)
+    place = folder_at(location)
     if glob.has_magic(location) and not (place.is_local and place.exists()):
         if not (paths := matches(location)):
             raise BigsegError(f"No file matches {location}.")

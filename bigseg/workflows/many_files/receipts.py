@@ -7,6 +7,7 @@ from typing import Any
 
 from bigseg.io.folder import METADATA_FILES, Folder
 from bigseg.io.image import digest
+from bigseg.io.locations import folder_at
 from bigseg.options import Options
 from bigseg.version import __version__
 from bigseg.workflows.many_files.listing import matches
@@ -18,7 +19,7 @@ class Receipt:
     """A hidden file beside the first of the `outputs`. It names the `recipe` that they come from."""
 
     def __init__(self, outputs: list[str], recipe: Any) -> None:
-        place = receipt_of(Folder.at(outputs[0]))
+        place = receipt_of(folder_at(outputs[0]))
         self._folder, self._name = place.parent, place.name
         self._outputs = outputs
         self._recipe = digest([__version__, json.dumps(recipe, sort_keys=True, default=_plain)])
@@ -66,7 +67,7 @@ def receipt_of(output: Folder) -> Folder:
 
 def state_of(path: str) -> Any:
     """Something that changes when the files at `path` do. None if there are none."""
-    place = Folder.at(path)
+    place = folder_at(path)
     if glob.has_magic(place.path) and not (place.is_local and place.exists()) and place.can_list:
         return list(map(state_of, matches(path)))
     if not place.can_list:

@@ -9,7 +9,7 @@ from math import prod
 from typing import Any, NamedTuple
 
 from bigseg.errors import BigsegError
-from bigseg.io.folder import Folder
+from bigseg.io.locations import folder_at
 from bigseg.log import log
 from bigseg.options import BadOption
 from bigseg.runtime.branches import side_by_side
@@ -122,7 +122,7 @@ def _announce(operation: Operation, calls: list[Call], common: dict[str, Any], s
 
 
 def _looks_undone(call: Call) -> bool:
-    are_there = [Folder.at(path).exists() for path in call.outputs.values()]
+    are_there = [folder_at(path).exists() for path in call.outputs.values()]
     return not (are_there and all(are_there)) or bool(call.arguments.get("overwrite"))
 
 
@@ -151,7 +151,7 @@ def _resumed(operation: Operation, call: Call, common: dict[str, Any]) -> _Outco
     receipt = Receipt(outputs, [operation.name, call.inputs, list(map(state_of, paths_in(call.inputs)))])
     if receipt.is_finished:
         return _Outcome(receipt.summary, is_skipped=True)
-    present = [path for path in outputs if path not in call.parts and Folder.at(path).exists()]
+    present = [path for path in outputs if path not in call.parts and folder_at(path).exists()]
     # What a killed call left, and the hidden parts of shared tables, are ours to replace.
     may_replace = receipt.was_interrupted or not present or bool(call.arguments.get("overwrite"))
     if may_replace:
@@ -159,7 +159,7 @@ def _resumed(operation: Operation, call: Call, common: dict[str, Any]) -> _Outco
     try:
         result = operation.function(**call.arguments | common | (_replacing(operation) if may_replace else {}))
     except Exception:
-        if may_replace and not any(Folder.at(path).exists() for path in outputs):
+        if may_replace and not any(folder_at(path).exists() for path in outputs):
             receipt.remove()
         raise
     receipt.finish(result if operation.has_plain_results else None)

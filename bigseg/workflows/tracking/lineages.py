@@ -13,9 +13,9 @@ from typing import Any
 import numpy as np
 
 from bigseg.errors import BadVoxels, BigsegError
-from bigseg.io.folder import Folder
 from bigseg.io.image import Image, digest
 from bigseg.io.lineages import lineage_of_geff, read_challenge_list, track_columns
+from bigseg.io.locations import folder_at
 from bigseg.io.opening import open_image
 from bigseg.io.points import Points
 from bigseg.io.selection import Selection
@@ -74,7 +74,7 @@ class _Challenge(Side):
         self.name, self._parents = str(listing), read_challenge_list(listing)
         self.masks = {time: partial(open_image, file, Selection()) for time, file in files.items()}
         self.labels = self.masks[min(files)]()
-        self.digest = digest(self._parents, Folder.at(listing.parent).stamps([file.name for file in files.values()]))
+        self.digest = digest(self._parents, folder_at(listing.parent).stamps([file.name for file in files.values()]))
 
     def pieces(self, run: Run) -> Iterator[tuple[Points, np.ndarray, np.ndarray]]:
         times = sorted(self.masks)
@@ -110,5 +110,5 @@ def open_side(data: Any, name: str) -> Side:
 def _is_as_written(result: Path, name: str) -> bool:
     with suppress(OSError, ValueError, KeyError, TypeError):
         noted = json.loads((result / "bigseg.json").read_bytes())["checksums"][name]
-        return noted == checksums.of_entry(Folder.at(result) / name)
+        return noted == checksums.of_entry(folder_at(result) / name)
     return False

@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 
 from bigseg.errors import BigsegError
-from bigseg.io.folder import Folder, storage_errors
+from bigseg.io.folder import storage_errors
 from bigseg.io.image import Image
 from bigseg.io.intervals import Interval
+from bigseg.io.locations import folder_at
 from bigseg.io.parquet import files_of, in_memory, is_lazy
 from bigseg.io.points import Points, read_point_pieces
 from bigseg.io.selection import Selection
@@ -38,7 +39,7 @@ def table_digest(data: Any) -> str:
         for frame in map(in_memory, data.partitions) if is_lazy(data) else [data]:
             digest.update(hash_pandas_object(frame, index=False).to_numpy().tobytes())
     else:
-        for part in files_of(Folder.at(data)):
+        for part in files_of(folder_at(data)):
             with storage_errors(f"read {data}"), open(part.path, "rb") as file:
                 digest.update(hashlib.file_digest(file, "sha256").digest())
     return digest.hexdigest()
