@@ -8,8 +8,6 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, cast
 
-import numpy as np
-
 from bigseg.kernels.backend.table import Table
 from bigseg.kernels.measure.overlap import add_overlaps
 from bigseg.metrics import correspondence as steps
@@ -22,13 +20,12 @@ from bigseg.metrics.tallies import (
     tally_prediction,
     tally_truth,
 )
-from bigseg.ops.exchange import Parts, Ranges, dealt_out, regrouped
+from bigseg.ops.exchange import ONE_PART, Parts, Ranges, dealt_out, regrouped
 from bigseg.ops.object_table import ObjectTable, sections_of
 from bigseg.runtime.run import FAN_IN, Run
 from bigseg.runtime.scratch.records import Records, Sections
 
 CELL_COLUMNS = ("label", "voxels", "jaccard", "match", "verdict", "layer")
-_ONE_PART = Ranges(np.empty(0))
 
 
 @dataclass(frozen=True)
@@ -110,7 +107,7 @@ def _judge_prediction(parts: Parts, index: int) -> Sections:
 
 def _in_one_task(pairs: Parts, iou: float, measured: Parts | None, _: int) -> Sections:
     """A table of one part needs no regrouping, so its steps follow each other in memory."""
-    found = _in_steps(cast(Run, _InMemory()), pairs, _ONE_PART, iou, measured)
+    found = _in_steps(cast(Run, _InMemory()), pairs, ONE_PART, iou, measured)
     tables = sections_of(found.truth[0], "truth") | sections_of(found.prediction[0], "prediction")
     return tables | {"tally": add_tallies(found.tallies)}
 

@@ -12,7 +12,7 @@ So verdicts need no search for connected components: three more steps spread the
 import numpy as np
 
 from bigseg.kernels.backend.table import Table
-from bigseg.kernels.measure.groups import Groups, values_at
+from bigseg.kernels.measure.groups import EVERY_ROW, Groups, values_at
 from bigseg.metrics.columns import LAYERS, NO_LAYER, Verdict
 
 _KEPT_COLUMNS = (
@@ -93,18 +93,17 @@ def finish_links(rows: Table) -> Table:
 
 def truth_cells(rows: Table) -> Table:
     """The table of the truth's cells, from the rows of step 5."""
-    cells, jaccard, is_best = Groups(rows.first), jaccard_of(rows), rows.is_first_best
-    everywhere = np.ones(len(rows), bool)
-    sizes, shared = cells.pick(everywhere, rows.first_size), cells.pick(is_best, rows.voxels)
+    cells, jaccard, best = Groups(rows.first), jaccard_of(rows), np.flatnonzero(rows.is_first_best)
+    sizes, shared = cells.pick(EVERY_ROW, rows.first_size), cells.pick(best, rows.voxels)
     table = Table(
         label=cells.ids,
         voxels=sizes,
-        jaccard=cells.pick(is_best, jaccard),
-        match=cells.pick(is_best, rows.second),
-        verdict=np.where(cells.pick(everywhere, rows.is_first_lost), np.int8(Verdict.MISSING), cells.max(rows.kind)),
-        layer=cells.pick(everywhere, rows.first_layer),
+        jaccard=cells.pick(best, jaccard),
+        match=cells.pick(best, rows.second),
+        verdict=np.where(cells.pick(EVERY_ROW, rows.is_first_lost), np.int8(Verdict.MISSING), cells.max(rows.kind)),
+        layer=cells.pick(EVERY_ROW, rows.first_layer),
         intersection=shared,
-        union=sizes + cells.pick(is_best, rows.second_size) - shared,
+        union=sizes + cells.pick(best, rows.second_size) - shared,
         jaccard_with_majority=cells.max(jaccard * (2 * rows.voxels > rows.first_size)),
     )
     return table[1:]
@@ -112,18 +111,18 @@ def truth_cells(rows: Table) -> Table:
 
 def predicted_cells(rows: Table) -> Table:
     """Step 6, by prediction: the table of the predicted cells. A lost one has a `kind` if another cell links to it."""
-    cells, is_best = Groups(rows.second), rows.is_second_best
-    everywhere, kinds = np.ones(len(rows), bool), cells.max(rows.kind)
+    cells, best = Groups(rows.second), np.flatnonzero(rows.is_second_best)
+    kinds = cells.max(rows.kind)
     table = Table(
         label=cells.ids,
-        voxels=cells.pick(everywhere, rows.second_size),
-        jaccard=cells.pick(is_best, jaccard_of(rows)),
-        match=cells.pick(is_best, rows.first),
-        verdict=np.where(cells.pick(everywhere, rows.is_second_lost), np.int8(Verdict.IN_BACKGROUND), kinds),
-        layer=cells.pick(everywhere, rows.second_layer),
+        voxels=cells.pick(EVERY_ROW, rows.second_size),
+        jaccard=cells.pick(best, jaccard_of(rows)),
+        match=cells.pick(best, rows.first),
+        verdict=np.where(cells.pick(EVERY_ROW, rows.is_second_lost), np.int8(Verdict.IN_BACKGROUND), kinds),
+        layer=cells.pick(EVERY_ROW, rows.second_layer),
         kind=kinds,
-        is_matched=cells.sum(rows.is_first_best) > 0,
-        is_matched_in_layer=cells.sum(rows.is_first_best & (rows.first_layer == rows.second_layer)) > 0,
+        is_matched=cells.any(rows.is_first_best),
+        is_matched_in_layer=cells.any(rows.is_first_best & (rows.first_layer == rows.second_layer)),
     )
     return table[1:]
 

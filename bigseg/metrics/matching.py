@@ -12,11 +12,11 @@ def best_matching(first: np.ndarray, second: np.ndarray, merit: np.ndarray) -> n
     """
     if not len(first):
         return np.empty(0, int)
-    has_rival = (np.bincount(first)[first] > 1) | (np.bincount(second)[second] > 1)
-    chosen, contested = [np.flatnonzero(~has_rival)], np.flatnonzero(has_rival)
-    if len(contested):
-        chosen += [rows[_solve(first[rows], second[rows], merit[rows])] for rows in _batches(first, second, contested)]
-    return np.sort(np.concatenate(chosen))
+    is_chosen = (np.bincount(first) == 1).take(first) & (np.bincount(second) == 1).take(second)
+    contested = np.flatnonzero(~is_chosen)
+    for rows in _batches(first, second, contested) if len(contested) else ():
+        is_chosen[rows[_solve(first[rows], second[rows], merit[rows])]] = True
+    return np.flatnonzero(is_chosen)
 
 
 def rival_groups(first: np.ndarray, second: np.ndarray) -> np.ndarray:

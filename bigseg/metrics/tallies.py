@@ -77,9 +77,9 @@ def tally_partitions(rows: Table) -> Table:
 
 def candidates_among(rows: Table) -> Table:
     """The pairs of `judge_predictions` that reach the IoU. A pair counts for a layer if both its cells are in that."""
-    rows = rows[rows.second_candidates > 0]
     layer = np.where(rows.first_layer == rows.second_layer, rows.first_layer, np.int8(NO_LAYER))
-    return rows.only("first", "second", "second_candidates").having(jaccard=jaccard_of(rows), layer=layer)
+    pairs = rows.only("first", "second", "second_candidates").having(jaccard=jaccard_of(rows), layer=layer)
+    return pairs[pairs.second_candidates > 0]
 
 
 def tally_matches(candidates: Table) -> tuple[Table, Table]:
@@ -89,15 +89,16 @@ def tally_matches(candidates: Table) -> tuple[Table, Table]:
     """
     truths, predictions = Groups(candidates.first), Groups(candidates.second)
     is_open = predictions.spread(np.bincount(predictions.of_row, minlength=1)) < candidates.second_candidates
+    settled = Table(first=truths.of_row, second=predictions.of_row, jaccard=candidates.jaccard, layer=candidates.layer)
     if is_open.any():
         groups = rival_groups(truths.of_row, predictions.of_row)
         is_open = np.isin(groups, groups[is_open])
+        settled = settled[~is_open]
 
     def sums(pairs: Table, _: bool) -> Sums:
         matched = pairs.jaccard[best_matching(pairs.first, pairs.second, pairs.jaccard)]
         return {"matches": len(matched), "matched_jaccard": matched.sum()}
 
-    settled = candidates.having(first=truths.of_row, second=predictions.of_row)[~is_open]
     return _by_layer(settled, settled.layer, sums), candidates[is_open]
 
 
@@ -107,8 +108,13 @@ def add_tallies(tallies: Sequence[Table]) -> Table:
     for tally in tallies:
         for name, column in vars(tally).items():
             columns.setdefault(name, []).append(column)
-    sums = {name: np.sum(parts, axis=0) for name, parts in columns.items()}
-    return Table(**sums | {name: _join_segments(columns[name]) for name in _BACKGROUNDS if name in columns})
+    return Table(**{name: _added(name, parts) for name, parts in columns.items()})
+
+
+def _added(name: str, parts: list[np.ndarray]) -> np.ndarray:
+    if len(parts) == 1:
+        return parts[0]
+    return _join_segments(parts) if name in _BACKGROUNDS else np.sum(parts, axis=0)
 
 
 def _by_layer(rows: Table, layers: np.ndarray, sums: Callable[[Table, bool], Sums]) -> Table:
@@ -116,7 +122,7 @@ def _by_layer(rows: Table, layers: np.ndarray, sums: Callable[[Table, bool], Sum
     if (layers != NO_LAYER).any():
         found += [sums(rows[layers == layer], True) for layer in range(len(LAYERS))]
     else:
-        found += [sums(rows[:0], True)] * len(LAYERS)
+        found += [{name: 0 * np.asarray(value) for name, value in found[0].items()}] * len(LAYERS)
     return Table(**{name: np.array([row[name] for row in found]) for name in found[0]})
 
 

@@ -1,11 +1,10 @@
 """A few counts of a label volume, which are enough to tell a mask from labels and to find their background."""
 
-from collections.abc import Sequence
-from typing import TypedDict
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple, TypedDict
 
 import numpy as np
 
-from bigseg.kernels.backend.table import Table
 from bigseg.kernels.measure.groups import distinct
 
 KNOWN_IDS = 6
@@ -20,15 +19,35 @@ class Census(TypedDict):
     ones_on_border: int
 
 
-def census_of(everywhere: Table, on_border: Table) -> Census:
-    """Each table has the columns label and voxels. A label may come several times."""
+class Border(NamedTuple):
+    """The voxels on the faces of a volume. One on an edge counts for each of its faces."""
+
+    labelled: int = 0
+    ones: int = 0
+
+
+def border_of(faces: Iterable[np.ndarray]) -> Border:
+    labelled = ones = 0
+    for face in map(np.ascontiguousarray, faces):
+        if count := int(np.count_nonzero(face)):
+            labelled, ones = labelled + count, ones + int(np.count_nonzero(face == 1))
+    return Border(labelled, ones)
+
+
+def add_borders(borders: Sequence[Border]) -> Border:
+    return Border(*map(sum, zip(*borders, strict=True)))
+
+
+def census_of(labels: np.ndarray, voxels: np.ndarray, border: Border) -> Census:
+    """From the `voxels` that each of the `labels` has. A label may come several times."""
+    total = int(voxels.sum())
     return Census(
-        ids=_lowest(everywhere.label),
-        voxels=int(everywhere.voxels.sum()),
-        labelled=int(everywhere.voxels[everywhere.label != 0].sum()),
-        ones=int(everywhere.voxels[everywhere.label == 1].sum()),
-        labelled_on_border=int(on_border.voxels[on_border.label != 0].sum()),
-        ones_on_border=int(on_border.voxels[on_border.label == 1].sum()),
+        ids=_lowest(labels),
+        voxels=total,
+        labelled=total - int(voxels[labels == 0].sum()),
+        ones=int(voxels[labels == 1].sum()),
+        labelled_on_border=border.labelled,
+        ones_on_border=border.ones,
     )
 
 

@@ -112,6 +112,9 @@ class Ranges:
         )
 
 
+ONE_PART = Ranges(np.empty(0))
+
+
 @dataclass(frozen=True)
 class Sampler:
     """Draws about one object in a thousand, by a hash of its id, so that the sample does not depend on the blocks.
@@ -147,6 +150,11 @@ def add_samples(samples: Sequence[Table]) -> Table:
     is_new = np.ones(len(sample), bool)
     is_new[1:] = (np.diff(sample.key) != 0) | (np.diff(sample.hash) != 0)
     return sample[is_new]
+
+
+def add_each(combiners: Sequence[Callable[[Any], Any]], summaries: Sequence[Sequence[Any]]) -> list[Any]:
+    """Combines summaries that are lists of several values, each kind of value with its own function."""
+    return [combine(values) for combine, values in zip(combiners, zip(*summaries, strict=True), strict=True)]
 
 
 def regrouped(

@@ -21,7 +21,7 @@ from bigseg.kernels.labelling.runs import runs_of
 from bigseg.kernels.measure.groups import values_at
 from bigseg.kernels.measure.medians import Histograms, begin_search, is_open, medians_of, narrowed, search_block
 from bigseg.kernels.measure.moments import add_objects
-from bigseg.ops.exchange import NO_SAMPLE, Parts, Ranges, Sampler, add_samples, regrouped, summarised
+from bigseg.ops.exchange import NO_SAMPLE, Parts, Ranges, Sampler, add_each, add_samples, regrouped, summarised
 from bigseg.ops.object_table import ObjectTable
 from bigseg.runtime.gpu.devices import Device, upload
 from bigseg.runtime.plan import Tiling
@@ -38,9 +38,8 @@ def medians(run: Run, labels: Volume, channels: Sequence[Volume], sums: ObjectTa
     """The columns label and median, with a value for each channel, in the same parts as the objects' `sums`."""
     reader = _Reader(labels, tuple(channels), run.tiling(labels.shape), run.device)
     summarise = partial(reader.summary, Sampler.usual())
-    large_count, of_compact, of_large = summarised(
-        run, "sort by size", sums.parts, summarise, _add_summaries, assume=[0, NO_SAMPLE, NO_SAMPLE]
-    )
+    add, nothing = partial(add_each, [sum, add_samples, add_samples]), [0, NO_SAMPLE, NO_SAMPLE]
+    large_count, of_compact, of_large = summarised(run, "sort by size", sums.parts, summarise, add, assume=nothing)
     found = [_of_compact(run, reader, sums.parts.map(reader.compact), Ranges.of(of_compact))]
     if large_count:
         found.append(_of_large(run, reader, sums.parts.map(reader.large), Ranges.of(of_large)))
@@ -141,11 +140,6 @@ class _Reader:
 
 def _box_around(objects: Table) -> Box:
     return Box(triple(objects.start.min(axis=0)), plus(objects.last.max(axis=0), ONE))
-
-
-def _add_summaries(summaries: list[list[Any]]) -> list[Any]:
-    counts, of_compact, of_large = zip(*summaries, strict=True)
-    return [sum(counts), add_samples(of_compact), add_samples(of_large)]
 
 
 def _has_open_search(search: Table) -> bool:

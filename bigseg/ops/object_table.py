@@ -1,20 +1,21 @@
 """A table with a row for each object, which stays on the workers, and volumes that are painted from one."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from bigseg.geometry import Box
+from bigseg.io.folder import Folder
 from bigseg.io.volume import Volume
 from bigseg.kernels.backend.table import Table
 from bigseg.kernels.labelling.runs import runs_of
 from bigseg.kernels.measure.groups import distinct, rows_of, values_at
 from bigseg.ops.exchange import Parts, Ranges
 from bigseg.runtime.run import Run
-from bigseg.runtime.scratch.records import Records, Sections
+from bigseg.runtime.scratch.records import DamagedRecord, Records, Sections, is_whole
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,15 @@ class ObjectTable:
         """The number of rows in each part."""
         assumed = np.zeros(len(self), np.int64)
         return run.fold("count rows", self.records, np.concatenate, f"{self.section} size", assume=assumed)
+
+    def copied_to(self, folder: Folder) -> "ObjectTable":
+        """The same table, from records that outlast the job. The driver copies their bytes, one record at a time."""
+        for index in range(len(self)):
+            data = self.records.folder.read(Records.name(index))
+            if data is None or not is_whole(data):
+                raise DamagedRecord(self.records.folder, index)
+            folder.write(Records.name(index), data)
+        return replace(self, records=Records(folder, len(self)))
 
     def numbered(self, run: Run) -> "ObjectTable":
         """The columns label and number, which counts the objects from 1."""

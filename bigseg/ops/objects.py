@@ -6,25 +6,24 @@ from functools import partial
 from math import prod
 from typing import Any
 
-import numpy as np
-
 from bigseg.geometry import Box, Spacing, border_faces, plus
 from bigseg.io.volume import Volume
 from bigseg.kernels.backend.arrays import Array
 from bigseg.kernels.backend.table import Table
 from bigseg.kernels.labelling.faces import ONE
 from bigseg.kernels.measure.moments import add_objects, object_sums
-from bigseg.kernels.measure.overlap import add_overlaps, count_overlaps
+from bigseg.kernels.measure.overlap import add_overlaps
 from bigseg.kernels.measure.walls import count_contacts
 from bigseg.ops.blockwise import map_blocks
-from bigseg.ops.census import NO_CENSUS, Census, add_censuses, census_of
-from bigseg.ops.exchange import NO_SAMPLE, Parts, Ranges, Sampler, add_samples, regrouped
+from bigseg.ops.census import NO_CENSUS, Census, add_borders, add_censuses, border_of, census_of
+from bigseg.ops.exchange import NO_SAMPLE, Parts, Ranges, Sampler, add_each, add_samples, regrouped
+from bigseg.ops.slabs import tiling_for
 from bigseg.runtime.gpu.devices import Device, upload
 from bigseg.runtime.run import Run
 from bigseg.runtime.scratch.records import Records, Sections
 
 WHOLE = "whole"  # the name of the objects themselves, among their compartments
-_CONTACTS, _ON_BORDER = "contacts", "on border"
+_CONTACTS = "contacts"
 _WORKING_BYTES = 40  # for each voxel of a block, besides the copies of its values
 
 
@@ -79,8 +78,13 @@ def survey(
     of_block = partial(_of_block, list(named), spacing, tissue is labels, run.device)
     memory = 3 * sum(volume.dtype.itemsize for volume in volumes) + _WORKING_BYTES
     sections = partial(_sections, Sampler.usual())
-    tiles = map_blocks(run, "measure", volumes, ONE, of_block, _add, bytes_per_voxel=memory, sections=sections)
-    census, sample = run.fold("measure sum", tiles, _add_summaries, "summary", assume=[NO_CENSUS, NO_SAMPLE])
+    tiling = tiling_for(run, volumes, ONE)
+    add = partial(add_each, [_add, add_borders])
+    tiles = map_blocks(
+        run, "measure", volumes, ONE, of_block, add, bytes_per_voxel=memory, sections=sections, tiling=tiling
+    )
+    add = partial(add_each, [add_censuses, add_samples])
+    census, sample = run.fold("measure sum", tiles, add, "summary", assume=[NO_CENSUS, NO_SAMPLE])
     return Survey(tiles, census | {"voxels": prod(labels.shape)}, sample)
 
 
@@ -91,7 +95,8 @@ def ranges_for(run: Run, volume: Volume, *samples: Table) -> Ranges:
 
 def _of_block(
     names: list[str], spacing: Spacing | None, with_contacts: bool, device: Device, box: Box, *volumes: Volume
-) -> dict[str, Table]:
+) -> list[Any]:
+    """The block's tables by name, and its `Border`."""
     named, channels = dict(zip(names, volumes, strict=False)), volumes[len(names) :]
     if all(volume.is_zero(volume.clip(box.grown(ONE))) for volume in named.values()):
         box = Box(box.start, plus(box.start, ONE))  # One voxel gives the same empty tables.
@@ -107,27 +112,20 @@ def _of_block(
     tables[WHOLE] = object_sums(block, box, values, spacing)
     if tissue or with_contacts:
         tables[_CONTACTS] = count_contacts(padded(tissue) if tissue else block, len(tables[WHOLE]))
-    faces = [labels.read(face).ravel() for face in border_faces(box, labels.shape)]
-    border = np.concatenate([np.empty(0, labels.dtype), *faces])
-    return tables | {_ON_BORDER: count_overlaps(border, border)}
+    return [tables, border_of(map(labels.read, border_faces(box, labels.shape)))]
 
 
-def _add(blocks: list[dict[str, Table]]) -> dict[str, Table]:
+def _add(blocks: Sequence[dict[str, Table]]) -> dict[str, Table]:
     return {
-        name: (add_overlaps if name in (_CONTACTS, _ON_BORDER) else add_objects)([block[name] for block in blocks])
+        name: (add_overlaps if name == _CONTACTS else add_objects)([block[name] for block in blocks])
         for name in blocks[0]
     }
 
 
-def _sections(sampler: Sampler, tables: dict[str, Table]) -> Sections:
-    objects, border = tables[WHOLE], tables.pop(_ON_BORDER)
+def _sections(sampler: Sampler, found: list[Any]) -> Sections:
+    tables, border = found
+    objects = tables[WHOLE]
     samples = [sampler.objects(objects.label)]
     if _CONTACTS in tables:
         samples.append(sampler.objects(tables[_CONTACTS].second))  # The tissue may have further objects.
-    census = census_of(objects, Table(label=border.first, voxels=border.voxels))
-    return tables | {"summary": [census, add_samples(samples)]}
-
-
-def _add_summaries(summaries: list[list[Any]]) -> list[Any]:
-    censuses, samples = zip(*summaries, strict=True)
-    return [add_censuses(censuses), add_samples(samples)]
+    return tables | {"summary": [census_of(objects.label, objects.voxels, border), add_samples(samples)]}

@@ -11,13 +11,15 @@ from bigseg.io.volume import Volume
 from bigseg.kernels.backend.table import Table
 from bigseg.kernels.measure.overlap import add_overlaps, count_overlaps
 from bigseg.ops.blockwise import map_blocks
-from bigseg.ops.census import NO_CENSUS, Census, add_censuses, census_of
-from bigseg.ops.exchange import NO_SAMPLE, Parts, Sampler, add_samples
+from bigseg.ops.census import NO_CENSUS, Border, Census, add_borders, add_censuses, border_of, census_of
+from bigseg.ops.exchange import NO_SAMPLE, Parts, Sampler, add_each, add_samples
+from bigseg.ops.slabs import tiling_for
 from bigseg.runtime.gpu.devices import Device, upload
 from bigseg.runtime.run import Run
 from bigseg.runtime.scratch.records import Records, Sections
 
 SIDES = ("first", "second")
+PARTS_IN_ONE_TASK = 4  # of pairs, which makes two million
 _WORKING_BYTES = 8  # for each voxel of a block, besides the copies of its labels
 
 
@@ -28,6 +30,12 @@ class Overlaps:
     tiles: Records
     censuses: list[Census]  # of each side
     sample: Table  # of both sides' ids and of their pairs, for `Ranges`
+    pair_sample: Table | None  # of the pairs alone; None while planning
+
+    @property
+    def fits_one_task(self) -> bool:
+        """Whether one task can hold all the pairs, if it holds no measurements of their objects."""
+        return self.pair_sample is not None and self.pair_sample.share.sum() <= PARTS_IN_ONE_TASK
 
     @property
     def tile_pairs(self) -> Parts:
@@ -44,9 +52,14 @@ def overlaps(run: Run, first: Volume, second: Volume, mask: Volume | None, ignor
     volumes, of_block = [first, second, *([mask] if mask else [])], partial(_of_block, run.device)
     memory = 3 * (first.dtype.itemsize + second.dtype.itemsize) + _WORKING_BYTES
     sections = partial(_sections, Sampler.usual(), ignore)
-    tiles = map_blocks(run, "overlap", volumes, (0, 0, 0), of_block, _add, bytes_per_voxel=memory, sections=sections)
-    *censuses, sample = run.fold("overlap sum", tiles, _add_summaries, "summary", assume=[NO_CENSUS] * 2 + [NO_SAMPLE])
-    return Overlaps(tiles, censuses, sample)
+    add, tiling = partial(add_each, [add_overlaps, add_borders, add_borders]), tiling_for(run, volumes)
+    tiles = map_blocks(
+        run, "overlap", volumes, (0, 0, 0), of_block, add, bytes_per_voxel=memory, sections=sections, tiling=tiling
+    )
+    add = partial(add_each, [add_censuses, add_censuses, add_samples, add_samples])
+    nothing = [NO_CENSUS, NO_CENSUS, NO_SAMPLE, None]
+    *censuses, sample, pair_sample = run.fold("overlap sum", tiles, add, "summary", assume=nothing)
+    return Overlaps(tiles, censuses, sample, pair_sample)
 
 
 def voxels_by_label(side: str, pairs: Table) -> Table:
@@ -54,40 +67,26 @@ def voxels_by_label(side: str, pairs: Table) -> Table:
     return Table(label=getattr(pairs, side), voxels=pairs.voxels)
 
 
-def _sections(sampler: Sampler, ignore: int | None, tables: list[Table]) -> Sections:
-    pairs, on_border = tables
+def _sections(sampler: Sampler, ignore: int | None, counted: list[Any]) -> Sections:
+    pairs, *borders = counted
     if ignore is not None:
         pairs = pairs[pairs.first != ignore]
-    censuses = [census_of(voxels_by_label(side, pairs), voxels_by_label(side, on_border)) for side in SIDES]
-    samples = [sampler.objects(pairs.first), sampler.objects(pairs.second), sampler.pairs(pairs.first, pairs.second)]
-    return {"pairs": pairs, "summary": [*censuses, add_samples(samples)]}
+    sides = pairs.first, pairs.second
+    censuses = [census_of(side, pairs.voxels, border) for side, border in zip(sides, borders, strict=True)]
+    pair_sample = sampler.pairs(*sides)
+    sample = add_samples([*map(sampler.objects, sides), pair_sample])
+    return {"pairs": pairs, "summary": [*censuses, sample, pair_sample]}
 
 
-def _add_summaries(summaries: list[list[Any]]) -> list[Any]:
-    first, second, samples = zip(*summaries, strict=True)
-    return [add_censuses(first), add_censuses(second), add_samples(samples)]
-
-
-def _add(pairs: list[list[Table]]) -> list[Table]:
-    return [add_overlaps(tables) for tables in zip(*pairs, strict=True)]
-
-
-def _of_block(device: Device, box: Box, first: Volume, second: Volume, mask: Volume | None = None) -> list[Table]:
-    """The overlaps in the block, and those on the volume's border."""
-
-    def background(voxels: int) -> Table:
-        table = Table(first=np.zeros(1, first.dtype), second=np.zeros(1, second.dtype), voxels=np.array([voxels]))
-        return table[: 1 if voxels else 0]
-
-    def count(part: Box) -> Table:
-        if mask and mask.is_zero(part):
-            return background(0)
-        if not mask and first.is_zero(part) and second.is_zero(part):
-            return background(part.size)
-        sides = [first.read(part), second.read(part)]
-        if mask:
-            inside = mask.read(part)
-            sides = [side[inside] for side in sides]
-        return count_overlaps(*(upload(side, device) for side in sides))
-
-    return [count(box), Table.concat([background(0), *map(count, border_faces(box, first.shape))])]
+def _of_block(device: Device, box: Box, first: Volume, second: Volume, mask: Volume | None = None) -> list[Any]:
+    """The overlaps in the block, and each side's `Border`."""
+    if mask.is_zero(box) if mask else first.is_zero(box) and second.is_zero(box):
+        rows = 0 if mask else 1
+        zeros = Table(first=np.zeros(rows, first.dtype), second=np.zeros(rows, second.dtype))
+        return [zeros.having(voxels=np.full(rows, box.size)), Border(), Border()]
+    sides = [first.read(box), second.read(box)]
+    inside = mask.read(box) if mask else None
+    pairs = count_overlaps(*(upload(side if inside is None else side[inside], device) for side in sides))
+    faces = [face.within(box) for face in border_faces(box, first.shape)]
+    on_faces = [[side[face] if inside is None else side[face][inside[face]] for face in faces] for side in sides]
+    return [pairs, *map(border_of, on_faces)]

@@ -24,6 +24,7 @@ from bigseg.metrics.error_map import ErrorMap
 from bigseg.metrics.measurements import Surveyed
 from bigseg.metrics.scores import Scores
 from bigseg.metrics.tallies import add_tallies
+from bigseg.ops.exchange import ONE_PART
 from bigseg.ops.object_table import ObjectTable
 from bigseg.ops.objects import ranges_for
 from bigseg.options import split_options
@@ -124,7 +125,9 @@ class _Evaluation:
         def of_time(time: int) -> tuple[Comparison, list[ObjectTable]]:
             surveyed = [Surveyed.of(run, side[time]) for side in specimens]
             samples = [overlapped.frames[time].sample, *(side.shapes.sample for side in surveyed)]
-            ranges, measured = ranges_for(run, overlapped.volumes[time][0], *samples), []
+            is_one_task = not surveyed and overlapped.frames[time].fits_one_task
+            ranges = ONE_PART if is_one_task else ranges_for(run, overlapped.volumes[time][0], *samples)
+            measured = []
             for side, layering in enumerate(layerings):
                 background, given = overlapped.backgrounds[side], overrides[side][time]
                 measured.append(surveyed[side].tabulate(run, ranges, background, layering.min_contact, given).cells)

@@ -1,9 +1,9 @@
 """Takes tables from the workers to their files and to the caller. A large one is never whole in any process."""
 
 import atexit
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 from uuid import uuid4
@@ -20,7 +20,7 @@ from bigseg.log import log
 from bigseg.metrics.columns import as_frame
 from bigseg.ops.object_table import ObjectTable
 from bigseg.pipelines.results import Path
-from bigseg.runtime.outputs.files import Contents, Joined, Parted, ResultFile, write_contents
+from bigseg.runtime.outputs.files import Contents, Joined, Parted, ResultFile
 from bigseg.runtime.run import Run
 from bigseg.runtime.scratch.records import Sections
 from bigseg.runtime.scratch.workspace import Workspace, cache_folder
@@ -63,13 +63,9 @@ class FrameParts:
 
 @dataclass(frozen=True)
 class KeptTable:
-    """A table that outlasts its job: its rows if it is small, and else the place of its Parquet parts."""
+    """A table that outlasts its job. Its data frame is made only if it is asked for."""
 
-    source: Table | Folder
-    texts: Sequence[str] = ()
-
-    def frame(self) -> DataFrame:
-        return as_frame(self.source, self.texts) if isinstance(self.source, Table) else read_parquet(self.source)
+    frame: Callable[[], DataFrame]
 
 
 class FinishedTable:
@@ -77,8 +73,8 @@ class FinishedTable:
 
     def __init__(self, run: Run, parts: FrameParts) -> None:
         self._run, self._parts = run, parts
-        sizes = np.concatenate(run.each(lambda table: table.sizes(run), parts.tables))
-        self.count, self._filled = int(sizes.sum()), np.flatnonzero(sizes)
+        self._sizes = np.concatenate(run.each(lambda table: table.sizes(run), parts.tables))
+        self.count, self._filled = int(self._sizes.sum()), np.flatnonzero(self._sizes)
 
     @cached_property
     def rows(self) -> Table:
@@ -101,12 +97,12 @@ class FinishedTable:
     def kept(self, session: Session, file: ResultFile | None = None) -> KeptTable:
         """The table for the caller. A large one is read from its `file`, if it has been written there as Parquet."""
         if not is_large(self.count):
-            return KeptTable(self.rows, self._parts.texts)
+            return KeptTable(partial(as_frame, self.rows, self._parts.texts))
         if file and is_parquet(file.name):
-            return KeptTable(file.place)
-        place = _temporary_folder(session) / "table.parquet"
-        write_contents(place, self.contents(place.name))
-        return KeptTable(place)
+            return KeptTable(partial(read_parquet, file.place))
+        folder = _temporary_folder(session)
+        copies = [table.copied_to(folder / str(number)) for number, table in enumerate(self._parts.tables)]
+        return KeptTable(partial(_lazy_frame, replace(self._parts, tables=copies), self._sizes))
 
 
 def table_files(paths: Mapping[str, Path | None], overwrite: bool, inputs: Sequence[Any]) -> list[ResultFile | None]:
@@ -139,6 +135,25 @@ def write_table(file: ResultFile, table: DataFrame) -> None:
     frames = map(in_memory, table.partitions)
     pieces = (encode_table(frame, file.name, is_first=not number) for number, frame in enumerate(frames))
     file.write(_in_pieces(pieces, file.name))
+
+
+def _lazy_frame(parts: FrameParts, sizes: np.ndarray) -> DataFrame:
+    """A Dask DataFrame, with a partition for each part that has rows."""
+    import dask.dataframe
+
+    filled, starts = np.flatnonzero(sizes), np.cumsum(sizes) - sizes
+    empty = as_frame(parts.rows(filled[0])[:0], parts.texts)
+    divisions = [*starts[filled].tolist(), int(sizes.sum()) - 1]
+    return dask.dataframe.from_map(partial(_partition, parts, starts), filled.tolist(), meta=empty, divisions=divisions)
+
+
+def _partition(
+    parts: FrameParts, starts: np.ndarray, index: int, columns: Sequence[str] | None = None
+) -> "pandas.DataFrame":
+    """Dask passes the `columns` that a computation needs."""
+    rows = parts.rows(index)
+    frame = as_frame(rows if columns is None else rows.only(*columns), parts.texts)
+    return frame.reindex(range(len(rows))).set_axis(range(starts[index], starts[index] + len(rows)))
 
 
 def _in_pieces(pieces: Iterator[bytes], name: str) -> Contents:

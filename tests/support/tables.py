@@ -1,16 +1,19 @@
 """Gives a table of a few objects the many parts, and the files, of one of millions."""
 
+from contextlib import contextmanager
 from unittest import mock
 
 import numpy as np
 from scipy import ndimage
 
 from bigseg.io import parquet
-from bigseg.ops import exchange
+from bigseg.ops import exchange, overlap
 
 
+@contextmanager
 def parts_of(objects):
-    return mock.patch.object(exchange, "OBJECTS_PER_PART", objects)
+    with mock.patch.object(exchange, "OBJECTS_PER_PART", objects), mock.patch.object(overlap, "PARTS_IN_ONE_TASK", 0):
+        yield
 
 
 def large_above(rows):

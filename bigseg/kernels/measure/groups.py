@@ -6,6 +6,7 @@ import numpy as np
 
 from bigseg.kernels.backend.table import Table
 
+EVERY_ROW = slice(None)
 _MOST_UNUSED_IDS = 4  # for each row; ids that are denser than this are ranked without sorting
 
 
@@ -13,11 +14,7 @@ class Groups:
     """Group 0 is the background, also where that has no rows. The objects follow in the order of their `ids`."""
 
     def __init__(self, ids: np.ndarray) -> None:
-        is_object = ids != 0
-        objects, ranks = _ranked(ids[is_object])
-        self.ids = np.concatenate([np.zeros(1, ids.dtype), objects])
-        self.of_row = np.zeros(len(ids), np.intp)
-        self.of_row[is_object] = ranks + 1
+        self.ids, self.of_row = _ranked(ids)
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -34,10 +31,14 @@ class Groups:
         np.maximum.at(highest, self.of_row, values)
         return highest
 
-    def pick(self, is_chosen: np.ndarray, values: np.ndarray, default: Any = 0) -> np.ndarray:
+    def any(self, flags: np.ndarray) -> np.ndarray:
+        """Whether each group has a row with the flag."""
+        return self.pick(flags, flags)
+
+    def pick(self, chosen: np.ndarray | slice, values: np.ndarray, default: Any = 0) -> np.ndarray:
         """For each group, the value that its chosen rows share, or the default if it has none."""
         picked = np.full(len(self), default, values.dtype)
-        picked[self.of_row[is_chosen]] = values[is_chosen]
+        picked[self.of_row[chosen]] = values[chosen]
         return picked
 
     def spread(self, values: np.ndarray) -> np.ndarray:
@@ -46,18 +47,42 @@ class Groups:
 
     def is_best(self, merit: np.ndarray, partners: np.ndarray) -> np.ndarray:
         """Marks each group's row with the highest merit, if that is above 0. Ties go to the lowest partner."""
-        tied = np.flatnonzero((merit > 0) & (merit == self.spread(self.max(merit))))
+        highest = self.max(merit)
+        is_best = (merit > 0) & (merit == self.spread(highest))
+        if np.count_nonzero(is_best) == np.count_nonzero(highest):
+            return is_best
+        tied = np.flatnonzero(is_best)
         lowest = np.full(len(self), np.iinfo(partners.dtype).max, partners.dtype)
         np.minimum.at(lowest, self.of_row[tied], partners[tied])
-        is_best = np.zeros(len(merit), bool)
-        is_best[tied[partners[tied] == lowest[self.of_row[tied]]]] = True
-        return is_best
+        return is_best & (partners == self.spread(lowest))
 
 
 def distinct(ids: np.ndarray) -> np.ndarray:
     """As `np.unique`, whose hash table takes several times as long for ids as sorting does."""
     ids = np.sort(ids)
     return np.concatenate([ids[:1], ids[1:][ids[1:] != ids[:-1]]])
+
+
+def order_by(*columns: np.ndarray) -> np.ndarray:
+    """The rows in the order of these columns of whole numbers, of which the first counts most. Ties keep their order.
+
+    Where a row's values and its number fit in one word, sorting those words takes a fraction of `np.lexsort`'s time.
+    """
+    rows = len(columns[0])
+    if not rows:
+        return np.empty(0, np.intp)
+    lowest = [column.min() for column in columns]
+    widths = [(int(column.max()) - int(low)).bit_length() for column, low in zip(columns, lowest, strict=True)]
+    shift = row_bits = rows.bit_length()
+    if min(lowest) < 0 or row_bits + sum(widths) >= 64:
+        return np.lexsort(columns[::-1])
+    words = np.arange(rows, dtype=np.int64)
+    for column, low, width in reversed(list(zip(columns, lowest, widths, strict=True))):
+        words |= np.left_shift(column - low, shift, dtype=np.int64, casting="unsafe")
+        shift += width
+    words.sort()
+    words &= (1 << row_bits) - 1
+    return words
 
 
 def values_at(table: Table, column: str, labels: np.ndarray, default: Any = 0) -> np.ndarray:
@@ -79,10 +104,22 @@ def rows_of(sorted_ids: np.ndarray, wanted: np.ndarray) -> np.ndarray:
 
 
 def _ranked(ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """As `np.unique` with its inverse."""
-    if not len(ids) or (lowest := ids.min()) < 0 or ids.max() - lowest > _MOST_UNUSED_IDS * len(ids):
-        return np.unique(ids, return_inverse=True)
-    offsets = (ids - lowest).astype(np.intp)
-    is_used = np.zeros(offsets.max() + 1, bool)
-    is_used[offsets] = True
-    return np.flatnonzero(is_used).astype(ids.dtype) + lowest, (np.cumsum(is_used) - 1).take(offsets)
+    """The distinct ids after a 0, and the place of each id among them."""
+    zero, is_object = np.zeros(1, ids.dtype), ids != 0
+    objects = ids if is_object.all() else ids[is_object]
+    lowest, highest = (int(objects.min()), int(objects.max())) if len(objects) else (0, 0)
+    if lowest <= 0 or highest - lowest > _MOST_UNUSED_IDS * len(ids):
+        ranks = np.zeros(len(ids), np.intp)
+        objects, ranks[is_object] = np.unique(objects, return_inverse=True)
+        return np.concatenate([zero, objects]), ranks + is_object
+    # The background takes the place of the id below the lowest.
+    offsets = (ids if lowest == 1 else np.maximum(ids, lowest - 1) - (lowest - 1)).astype(np.intp)
+    is_used = np.zeros(highest - lowest + 2, bool)
+    is_used[0] = is_used[offsets] = True
+    in_range = np.arange(len(is_used), dtype=ids.dtype) + (lowest - 1)
+    in_range[0] = 0
+    if is_used.all():
+        return in_range, offsets
+    used, ranks = np.flatnonzero(is_used), np.empty(len(is_used), np.intp)
+    ranks[used] = np.arange(len(used))
+    return in_range.take(used), ranks.take(offsets)

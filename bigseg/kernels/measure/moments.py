@@ -38,6 +38,7 @@ from bigseg.kernels.backend.jit import (
 from bigseg.kernels.backend.table import Table
 from bigseg.kernels.labelling.faces import neighbour_steps
 from bigseg.kernels.labelling.runs import Runs, interior
+from bigseg.kernels.measure.groups import order_by
 
 PRODUCTS = ((0, 0), (0, 1), (0, 2), (1, 1), (1, 2), (2, 2))
 # How the rows of one object combine, where they are not added.
@@ -99,7 +100,7 @@ def add_objects(tables: Sequence[Table]) -> Table:
     table = Table.concat(tables)
     if (table.label[1:] > table.label[:-1]).all():
         return table
-    table = table[np.argsort(table.label, kind="stable")]
+    table = table[order_by(table.label)]
     starts = np.flatnonzero(np.r_[True, table.label[1:] != table.label[:-1]])
     sums = {
         name: _EXTREMES.get(name, np.add).reduceat(column, starts)

@@ -5,12 +5,14 @@ from collections.abc import Sequence
 import numpy as np
 
 from bigseg.kernels.backend.arrays import Array, namespace, to_host
-from bigseg.kernels.backend.bits import WORD, differences, lowest_bit
+from bigseg.kernels.backend.bits import WORD, lowest_bit
 from bigseg.kernels.backend.jit import Helper, Kernel, atomic_add, thread, threads
 from bigseg.kernels.backend.pairs import VACANT, collect_pairs, has_room, pair_of, scatter, value_index
 from bigseg.kernels.backend.table import Table
+from bigseg.kernels.measure.groups import order_by
 
 _SEGMENT = 1024  # voxels that one thread walks
+_ONE_WORD, _LOW_WORD = np.uint64(WORD), np.uint64(2**WORD - 1)
 _SLOTS, _VOXELS_PER_SLOT = 1024, 64  # with which a table of pairs starts
 
 
@@ -38,18 +40,15 @@ def count_overlaps(first: Array, second: Array) -> Table:
 def add_overlaps(tables: Sequence[Table]) -> Table:
     """Adds up the other columns of rows with the same pair. Sorted by first, then second."""
     table = Table.concat(tables)
-    if not len(table):
+    first, second = table.first, table.second
+    if ((first[1:] > first[:-1]) | ((first[1:] == first[:-1]) & (second[1:] > second[:-1]))).all():
         return table
-    if all(ids.min() >= 0 and ids.max() < 2**32 for ids in (table.first, table.second)):
-        # A stable sort makes use of the parts being sorted already.
-        table = table[np.argsort((table.first.astype(np.uint64) << 32) | table.second.astype(np.uint64), kind="stable")]
-    else:
-        table = table[np.lexsort((table.second, table.first))]
+    table = table[order_by(table.first, table.second)]
     differs = (table.first[1:] != table.first[:-1]) | (table.second[1:] != table.second[:-1])
-    starts = np.flatnonzero(np.r_[True, differs])
-    sums = {
-        name: np.add.reduceat(column, starts) for name, column in vars(table).items() if name not in ("first", "second")
-    }
+    if differs.all():
+        return table
+    starts = np.flatnonzero(np.concatenate([[True], differs]))
+    sums = {name: np.add.reduceat(column, starts) for name, column in vars(table.without("first", "second")).items()}
     return table.only("first", "second")[starts].having(**sums)
 
 
@@ -71,15 +70,36 @@ def _add(table: Array, slots: int, pair: np.uint64, voxels: int) -> None:
         atomic_add(table, value_index(table, slots, pair, scatter(pair, slots)), np.uint64(voxels))
 
 
+@Helper
+def _changes(first: Array, second: Array, at: int) -> np.uint64:
+    """Bit n says whether the pair at + n differs from the next, for a word. Its fixed length lets it vectorise."""
+    bits = np.uint32(0)
+    for n in range(WORD):
+        differs = (first[at + n] != first[at + n + 1]) | (second[at + n] != second[at + n + 1])
+        bits = np.uint32(bits | np.uint32(np.uint32(differs) << np.uint32(n & 31)))
+    return np.uint64(bits)
+
+
+@Helper
+def _lowest_of_two_words(bits: np.uint64) -> np.int64:
+    low, high = np.int64(bits & _LOW_WORD), np.int64(bits >> _ONE_WORD)
+    in_high = np.int64(low == 0)
+    return WORD * in_high + lowest_bit(low + high * in_high)
+
+
 @Kernel
 def _count(first: Array, second: Array, count: int, table: Array, slots: int) -> None:
-    for start in range(thread() * _SEGMENT, count, threads() * _SEGMENT):
+    """Adds up runs. Two words at a time halve the branches that the CPU cannot foresee."""
+    in_words = (count - 1) // (2 * WORD) * (2 * WORD)  # voxels, each of which has a next one
+    for start in range(thread() * _SEGMENT, in_words, threads() * _SEGMENT):
         if has_room(table, slots):
-            since, last = start, min(start + _SEGMENT, count) - 1
-            for at in range(start, last, WORD):
-                ends = differences(first, at, 1, last - at) | differences(second, at, 1, last - at)
+            since, stop = start, min(start + _SEGMENT, in_words)
+            for at in range(start, stop, 2 * WORD):
+                ends = _changes(first, second, at) | (_changes(first, second, at + WORD) << _ONE_WORD)
                 while ends:
-                    end = at + lowest_bit(ends)
+                    end = at + _lowest_of_two_words(ends)
                     _add(table, slots, pair_of(first[end], second[end]), end + 1 - since)
-                    since, ends = end + 1, ends & (ends - 1)
-            _add(table, slots, pair_of(first[last], second[last]), last + 1 - since)
+                    since, ends = end + 1, ends & (ends - np.uint64(1))
+            _add(table, slots, pair_of(first[stop - 1], second[stop - 1]), stop - since)
+    for at in range(in_words + thread(), count, threads()):
+        _add(table, slots, pair_of(first[at], second[at]), 1)

@@ -12,7 +12,7 @@ from bigseg.io.volume import Volume
 from bigseg.kernels.backend.table import Table
 from bigseg.kernels.editing.relabelling import objects_in
 from bigseg.kernels.measure.groups import Groups, rows_of
-from bigseg.ops.census import NO_CENSUS, Census, add_censuses, census_of
+from bigseg.ops.census import NO_CENSUS, Census, add_censuses, border_of, census_of
 from bigseg.ops.exchange import Parts, Ranges, Sampler, add_samples, regrouped
 from bigseg.ops.object_table import ObjectTable
 from bigseg.ops.sparse import SparseGrid, occupied
@@ -88,7 +88,7 @@ def _count_tile(labels: Volume, tiles: Grid | SparseGrid, sampler: Sampler, want
     return {
         "rows": rows.having(touches_border=rows_of(outermost.label, rows.label) >= 0),
         "sample": sampler.objects(rows.label),
-        "census": census_of(rows, outermost),
+        "census": census_of(rows.label, rows.voxels, border_of([on_faces])),
         "found": (Table(label=present, tile=np.full(len(present), index)), int(rows.label.max(initial=0))),
     }
 
