@@ -17,6 +17,7 @@ from bigseg.cost import Cost
 from bigseg.geometry import Box, Grid, Triple, ceil_div, flat_index, plus, times, triple
 from bigseg.io.layout import shard_shape
 from bigseg.io.volume import Volume
+from bigseg.kernels.backend.noise import stirred
 from bigseg.kernels.backend.table import Table
 from bigseg.runtime.run import Run
 
@@ -123,11 +124,8 @@ def _measured(voxels: np.ndarray, cube: Triple, sign: int) -> Table:
 
 
 def _lots(numbers: np.ndarray) -> np.ndarray:
-    """A number between 0 and 1 for each, which looks random: the mixing function of SplitMix64."""
-    bits = (numbers.astype(np.uint64) + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
-    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
-        bits = (bits ^ (bits >> np.uint64(shift))) * np.uint64(factor)
-    return ((bits >> np.uint64(11)) + 1) / 2**53
+    """A number above 0 and up to 1 for each, which looks random."""
+    return ((stirred(numbers + 1) >> np.uint64(11)) + 1) / 2**53
 
 
 def _by_structure(cubes: Table) -> Table:

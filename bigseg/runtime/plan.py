@@ -181,8 +181,6 @@ def _add_up(tiling: Tiling, frames: int, steps: list[Step], resources: Resources
 
 
 def _obstacle(plan: Plan, steps: list[Step], resources: Resources) -> str | None:
-    from dask.utils import format_bytes
-
     blocks = f"Blocks of {' × '.join(map(str, plan.block))}"
     if (largest := max((step.cost.largest_array for step in steps), default=0)) > LARGEST_BLOCK:
         return (
@@ -196,6 +194,8 @@ def _obstacle(plan: Plan, steps: list[Step], resources: Resources) -> str | None
         ("GPU memory", plan.gpu_memory_bytes, resources.gpu_memory, fewer_threads),
     ):
         if needed > _USABLE_MEMORY * present:
+            from dask.utils import format_bytes
+
             return (
                 f"{blocks} need {format_bytes(needed)} of {kind} per worker with {plan.threads_per_worker} thread(s), "
                 f"but a worker can use {format_bytes(int(_USABLE_MEMORY * present))}. "

@@ -13,7 +13,7 @@ from support import COMMAND, cli, foam, snapshot
 from support.dying import die_after
 
 import bigseg
-from bigseg.io.folder import Folder
+from bigseg.io.locations import folder_at
 from bigseg.runtime.scratch.workspace import Workspace, cache_folder
 
 IMAGE = foam((6, 20, 30))
@@ -27,8 +27,8 @@ def _own_kernel_cache(monkeypatch):
 
 def killed(root, scratch=None, can_continue=True):
     """A workspace with some work in it, whose run has ended."""
-    workspace = Workspace(Folder.at(root), "0" * 20, "the output")
-    workspace.begin((1, 1, 1), scratch and Folder.at(scratch), False, can_continue)[1].write("input/0", b"voxels")
+    workspace = Workspace(folder_at(root), "0" * 20, "the output")
+    workspace.begin((1, 1, 1), scratch and folder_at(scratch), False, can_continue)[1].write("input/0", b"voxels")
     workspace.lease.release()
     return Path(workspace.root.path)
 
@@ -46,7 +46,7 @@ def test_leftovers_are_private_and_clean_lists_and_removes_them():
     assert all(map(is_private, (Path("out.zarr.bigseg"), scratch, cached)))
 
     kernels = Path(os.environ["XDG_CACHE_HOME"], "own", "kernels")
-    Folder.at(kernels).write("code", b"1")
+    folder_at(kernels).write("code", b"1")
     own_kernels, left = os.environ | {"BIGSEG_CACHE": str(kernels.parent)}, snapshot()
     found = json.loads(cli("clean", "--dry-run", "--json", env=own_kernels).stdout)["found"]
     assert [each["path"] for each in found] == [os.path.abspath("out.zarr.bigseg"), str(cached), str(kernels)]
@@ -77,11 +77,11 @@ def test_the_next_run_removes_what_nobody_will_continue():
 
 
 def test_clean_keeps_what_is_in_use_half_published_or_not_its_own():
-    running = Workspace(Folder.at("running.zarr.bigseg"), "0" * 20, "running.zarr")
+    running = Workspace(folder_at("running.zarr.bigseg"), "0" * 20, "running.zarr")
     running.begin((1, 1, 1), None, False)
     (killed("half.zarr.bigseg") / "publishing").touch()
     for name in ("notes.bigseg/0123456789abcdef0123/run.json", "bigseg-0123456789abcdef0123/data", "bigseg-demo/x"):
-        Folder.at(".").write(name, b'{"format": 1}')
+        folder_at(".").write(name, b'{"format": 1}')
     before = snapshot().keys()
     kept = {Path(each.path).name: each.kept_because for each in bigseg.clean().found}
     assert list(kept) == ["half.zarr.bigseg", "running.zarr.bigseg"]

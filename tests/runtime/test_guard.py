@@ -63,12 +63,12 @@ def test_an_input_is_never_replaced_however_it_was_passed(way):
 
 
 def test_nor_is_an_array_of_tensorstore():
-    from bigseg.io.folder import Folder
+    from bigseg.io.locations import folder_at
     from bigseg.io.tracing import places_behind
 
     bigseg.convert(IMAGE, "raw.zarr")
-    array = tensorstore.open({"driver": "zarr3", "kvstore": Folder.at("raw.zarr/0").spec}).result()
-    assert places_behind(dask.array.zeros(3).map_blocks(lambda block, _: block, [array])) == {Folder.at("raw.zarr/0")}
+    array = tensorstore.open({"driver": "zarr3", "kvstore": folder_at("raw.zarr/0").spec}).result()
+    assert places_behind(dask.array.zeros(3).map_blocks(lambda block, _: block, [array])) == {folder_at("raw.zarr/0")}
 
 
 def test_nor_a_tiff_that_is_mapped_or_linked():

@@ -18,7 +18,8 @@ from support.dying import die_after
 from support.processes import Background, kill, records, wait_until
 
 import bigseg
-from bigseg.io.folder import Folder, MemoryFolder, tensorstore_context
+from bigseg.io.folder import MemoryFolder, tensorstore_context
+from bigseg.io.locations import folder_at
 from bigseg.runtime.scratch import lease, workspace
 
 
@@ -229,13 +230,13 @@ def test_a_lease_from_another_node_holds_while_it_is_renewed(monkeypatch):
     monkeypatch.setattr(lease, "RENEWAL_SECONDS", 0.01)
     with monkeypatch.context() as elsewhere:
         elsewhere.setattr("socket.gethostname", lambda: "node7")
-        held = lease.Lease(Folder.at("work"), "out.zarr")
+        held = lease.Lease(folder_at("work"), "out.zarr")
     clock.sleep = until_it_is_renewed
     with pytest.raises(lease.Taken, match="on node7"):
-        lease.Lease(Folder.at("work"), "out.zarr")
+        lease.Lease(folder_at("work"), "out.zarr")
     clock.sleep = lambda seconds: None
     with held._lock:  # as if that node had stalled
-        taken_over = lease.Lease(Folder.at("work"), "out.zarr")
+        taken_over = lease.Lease(folder_at("work"), "out.zarr")
     with pytest.raises(lease.Taken):
         held.renew()
     held.release()

@@ -20,7 +20,7 @@ from support.proxy import Proxy
 from support.tables import large_above, parts_of
 
 import bigseg
-from bigseg.io.folder import Folder
+from bigseg.io.locations import folder_at
 from bigseg.io.s3 import S3Folder
 from bigseg.runtime.scratch.lease import Lease, Taken
 
@@ -97,13 +97,13 @@ def upload(s3, key, voxels, **options):
 def test_input_output_and_scratch_on_s3_survive_a_kill(s3, tissue):
     s3.put(str(tissue.image), "lab/run/image.zarr", recursive=True)
     image, out = "s3://lab/run/image.zarr", "s3://lab/run/out.zarr"
-    uploaded = list(Folder.at(image).files())
+    uploaded = list(folder_at(image).files())
     arguments = ["segment", "mars", image, out, *tissue.arguments[4:]]
     with Background(*arguments, "--workers", 2, pauses=[("flood", "end")]) as run:
         run.wait_for_pause()
     assert not s3.exists("lab/run/out.zarr")
     bigseg.segment(image, tissue.method, out, device="cpu", callback=(second := Recorder()))
-    assert list(Folder.at(image).files()) == uploaded
+    assert list(folder_at(image).files()) == uploaded
     assert second.tally["flood"] == (32, 32)
     s3.get("lab/run/out.zarr", "out.zarr", recursive=True)
     assert snapshot("out.zarr") | {"zarr.json": None} == tissue.files | {"zarr.json": None}  # it names the input
@@ -206,7 +206,7 @@ def test_the_first_reply_to_every_request_is_lost(proxy, s3):
 
 
 def test_a_lease_whose_replies_are_lost_still_keeps_others_out(proxy):
-    folder, sent = Folder.at("s3://lab/leased"), set()
+    folder, sent = folder_at("s3://lab/leased"), set()
     proxy.drops = lambda request: request.method == "PUT" and request.body not in sent and not sent.add(request.body)
     lease = Lease(folder, "out.zarr")
     lease.renew()

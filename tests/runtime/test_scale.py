@@ -21,7 +21,7 @@ from support.processes import Background
 import bigseg
 from bigseg.cost import Cost
 from bigseg.geometry import Grid
-from bigseg.io.folder import Folder
+from bigseg.io.locations import folder_at
 from bigseg.io.zarr_arrays import ZarrArray
 from bigseg.kernels.labelling import basins, runs
 from bigseg.ops.stitching.seams import round_grids
@@ -159,7 +159,7 @@ def test_the_scheduler_holds_only_a_window_of_tasks(monkeypatch):
 def test_a_thousand_threads_get_few_bundles_which_shrink_toward_the_end(tasks, seconds):
     cluster = SimpleNamespace(resources=Resources(250, 4, 0))
     step = Step("stage", tasks, Cost(host_seconds=tasks * seconds))
-    stage = dispatch.Stage(step, Folder.at("scratch/stage"), abs, None, None, cluster, print)
+    stage = dispatch.Stage(step, folder_at("scratch/stage"), abs, None, None, cluster, print)
     bundles = list(dispatch._Batch(cluster, [stage])._bundles([stage]))
     assert [index for bundle in bundles for _, index in bundle.tasks] == list(range(tasks))
     assert len(bundles) < 1000 + max(400 * tasks * seconds / 1000, tasks / 64)

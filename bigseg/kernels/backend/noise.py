@@ -11,10 +11,16 @@ from bigseg.kernels.backend.jit import Helper, Kernel, lane, lanes, team, teams
 
 def uniform(seed: int, stream: int, index: np.ndarray) -> np.ndarray:
     """A number in [0, 1) for each index, by SplitMix64's mixing."""
-    state = index.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15) + np.uint64(stream_key(seed, stream))
+    state = stirred(index, stream_key(seed, stream))
+    return ((state ^ (state >> np.uint64(31))) >> np.uint64(11)) / 2**53
+
+
+def stirred(index: np.ndarray, key: int = 0) -> np.ndarray:
+    """64 bits for each index, of which the high ones look random: SplitMix64 without its last step."""
+    state = index.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15) + np.uint64(key)
     for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
         state = (state ^ (state >> np.uint64(shift))) * np.uint64(factor)
-    return ((state ^ (state >> np.uint64(31))) >> np.uint64(11)) / 2**53
+    return state
 
 
 def stream_key(seed: int, stream: int) -> int:

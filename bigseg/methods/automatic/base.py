@@ -17,13 +17,14 @@ from bigseg.kernels.backend.blas import one_blas_thread
 from bigseg.log import log
 from bigseg.methods.automatic.calibration import Specimen
 from bigseg.methods.automatic.maps import Greys, WorkingGrid, extent_of, memory_of_pass, network_maps, passes
-from bigseg.methods.base import Method, Stack
+from bigseg.methods.base import Method
 from bigseg.networks.compact.model import ModelFile
 from bigseg.ops.blockwise import Drawn
 from bigseg.ops.by_label import objects_of
 from bigseg.ops.confidence import with_confidence
 from bigseg.ops.numbering import Labels, number, relabel
 from bigseg.ops.schema import Measurements, Objects
+from bigseg.ops.stack import Stack
 from bigseg.ops.volumes.mask import Masked
 from bigseg.options import Location, NonNegative, Positive
 from bigseg.runtime.run import Run

@@ -14,10 +14,10 @@ from bigseg.methods.automatic.elongation import GUESSES, suited_elongation, trus
 from bigseg.methods.automatic.maps import Greys, extent_of
 from bigseg.methods.automatic.survey import WIDEST, Opinion, opinion_of, views_of
 from bigseg.methods.automatic.trials import PART_VOXELS, Outcome, trial
-from bigseg.methods.base import Stack
 from bigseg.networks.compact.layers import SIGHTS
 from bigseg.networks.compact.model import ModelFile
 from bigseg.ops.places import look_at
+from bigseg.ops.stack import Stack
 from bigseg.runtime.run import Run
 from bigseg.runtime.scratch.records import Sections
 

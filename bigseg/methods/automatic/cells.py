@@ -8,7 +8,6 @@ from bigseg.kernels.backend.arrays import Array, namespace
 from bigseg.methods.automatic.base import SUREST_DEPTH, Automatic, Chance, Sizes
 from bigseg.methods.automatic.enlarged import FULL, Enlarged, MapsOfBlock
 from bigseg.methods.automatic.maps import ImageIntensity
-from bigseg.methods.base import Stack
 from bigseg.networks.compact.inputs import WHITE
 from bigseg.networks.compact.layers import DEPTH, INSIDE, WALL
 from bigseg.ops.blockwise import Filtered
@@ -19,6 +18,7 @@ from bigseg.ops.markers import Seeds
 from bigseg.ops.merging import absorb_small, agglomerate, attach
 from bigseg.ops.numbering import has_label
 from bigseg.ops.schema import Measurements, Objects
+from bigseg.ops.stack import Stack
 from bigseg.runtime.run import Run
 
 _ONE = FULL // 8  # a value of 1 in the relief

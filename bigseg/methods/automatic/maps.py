@@ -17,12 +17,12 @@ from bigseg.kernels.backend.arrays import Array, namespace, to_host
 from bigseg.kernels.backend.jit import Kernel, thread, threads
 from bigseg.kernels.filters.light import to_levels, without_hot_pixels
 from bigseg.kernels.filters.resample import Resampling
-from bigseg.methods.base import Stack
 from bigseg.networks.compact.forward import Forward
 from bigseg.networks.compact.inputs import BRIGHTEST, WHITE, Inputs
 from bigseg.networks.compact.layers import INPUT_CHANNELS, MAP_CHANNELS, UNIT
 from bigseg.networks.compact.model import Model, ModelFile
 from bigseg.ops.blockwise import Computed
+from bigseg.ops.stack import Stack
 from bigseg.ops.staging import stored
 from bigseg.runtime.gpu.devices import Device, upload
 from bigseg.runtime.run import Run

@@ -6,12 +6,12 @@ from bigseg.io.volume import Volume
 from bigseg.kernels.backend.arrays import Array, namespace
 from bigseg.methods.automatic.base import SUREST_DEPTH, Automatic, Chance, Sizes
 from bigseg.methods.automatic.enlarged import FULL, Enlarged, MapsOfBlock
-from bigseg.methods.base import Stack
 from bigseg.networks.compact.layers import DEPTH, INSIDE, WALL
 from bigseg.ops.blockwise import Filtered
 from bigseg.ops.flood import UNSMOOTHED, flood
 from bigseg.ops.numbering import at_least
 from bigseg.ops.schema import Measurements, Objects
+from bigseg.ops.stack import Stack
 from bigseg.options import NonNegative
 from bigseg.runtime.gpu.devices import Device, upload
 from bigseg.runtime.run import Run

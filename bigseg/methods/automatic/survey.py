@@ -9,12 +9,12 @@ from bigseg.io.volume import Volume
 from bigseg.kernels.backend.table import Table
 from bigseg.kernels.filters.resample import Resampling
 from bigseg.methods.automatic.maps import Greys, ImageIntensity
-from bigseg.methods.base import Stack
 from bigseg.networks.compact.forward import Forward
 from bigseg.networks.compact.inputs import WHITE, Inputs
 from bigseg.networks.compact.layers import CANVAS, INPUT_CHANNELS, REGION, SIGHTS, SIZES, UNIT
 from bigseg.networks.compact.model import ModelFile
 from bigseg.networks.compact.outlines import CHORD_SHARE
+from bigseg.ops.stack import Stack
 from bigseg.wording import either, option
 
 _ZOOMS = 3 / 2.0 ** np.arange(6)

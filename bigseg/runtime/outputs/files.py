@@ -12,6 +12,7 @@ from uuid import uuid4
 from bigseg.errors import BigsegError
 from bigseg.io import parquet
 from bigseg.io.folder import UNFINISHED_SUFFIX, Folder, storage_errors
+from bigseg.io.locations import folder_at
 from bigseg.io.tables import is_parquet
 from bigseg.runtime.outputs import checksums
 from bigseg.runtime.outputs.guard import Inputs, edited, foreign, taken
@@ -93,7 +94,7 @@ class ResultFile:
     def __init__(
         self, path: str | os.PathLike[str], suffixes: tuple[str, ...], overwrite: bool, inputs: Iterable[Any] = ()
     ) -> None:
-        self.name, self.place, self.overwrite = os.fspath(path), Folder.at(path), overwrite
+        self.name, self.place, self.overwrite = os.fspath(path), folder_at(path), overwrite
         if suffixes and not self.name.lower().endswith(suffixes):
             raise BigsegError(f"The output {self.name} must end in {' or '.join(suffixes)}.")
         _require_writable(self.place, self.name)
@@ -173,7 +174,7 @@ class ResultFolder(Target):
     def __init__(
         self, path: str | os.PathLike[str], names: Iterable[str], overwrite: bool, inputs: Iterable[Any] = ()
     ) -> None:
-        self.name, self.place, self.names, self.overwrite = os.fspath(path), Folder.at(path), list(names), overwrite
+        self.name, self.place, self.names, self.overwrite = os.fspath(path), folder_at(path), list(names), overwrite
         self.workspace = self.place / "unfinished.bigseg"
         _require_writable(self.place, self.name)
         if os.path.isfile(self.place.path):

@@ -14,6 +14,7 @@ from pydantic import BeforeValidator
 from bigseg.errors import BigsegError, Denied
 from bigseg.io.folder import UNFINISHED_SUFFIX, Folder, Stamp, storage_errors
 from bigseg.io.label_images import fitted, host_of, register, store_of
+from bigseg.io.locations import folder_at
 from bigseg.io.opening import open_whole
 from bigseg.io.readers.nodes import Node
 from bigseg.io.selection import Selection
@@ -51,7 +52,7 @@ def was_kept(name: str) -> bool:
 
 
 def is_image_output(name: str) -> bool:
-    return name.lower().rstrip(f"/{os.sep}").endswith((".zarr", *_TIFF_SUFFIXES)) or bool(host_of(Folder.at(name)))
+    return name.lower().rstrip(f"/{os.sep}").endswith((".zarr", *_TIFF_SUFFIXES)) or bool(host_of(folder_at(name)))
 
 
 class Writing(Options):
@@ -63,7 +64,7 @@ class Writing(Options):
 
 class Output(Target):
     def __init__(self, location: str | os.PathLike[str], overwrite: bool, ngff: str = "0.5") -> None:
-        self.name, self.place, self.overwrite, self.ngff = os.fspath(location), Folder.at(location), overwrite, ngff
+        self.name, self.place, self.overwrite, self.ngff = os.fspath(location), folder_at(location), overwrite, ngff
         self.host = host_of(self.place)
         self.is_tiff = self.name.lower().endswith(_TIFF_SUFFIXES) and not self.host
         self.store = store_of(self.host) if self.host else None

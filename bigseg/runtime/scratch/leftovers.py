@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 from bigseg.errors import BigsegError
 from bigseg.io.folder import METADATA_FILES, Folder
+from bigseg.io.locations import folder_at
 from bigseg.runtime.scratch.lease import Taken, is_held
 from bigseg.runtime.scratch.workspace import (
     OWNER,
@@ -105,7 +106,7 @@ def _leftover(place: Folder) -> Leftover | None:
         return Leftover(place)
     if not (owner := place.read(OWNER)):
         return None
-    job = Folder.at(owner.decode(errors="surrogateescape"))
+    job = folder_at(owner.decode(errors="surrogateescape"))
     settings = settings_of(job)
     if settings and scratch_elsewhere(job, settings) == place:
         return Leftover(job.parent)

@@ -18,6 +18,7 @@ from bigseg.errors import BigsegError
 from bigseg.geometry import Triple, triple
 from bigseg.io.folder import UNFINISHED_SUFFIX, Folder
 from bigseg.io.image import digest
+from bigseg.io.locations import folder_at
 from bigseg.kernels.backend.cache import private_folder
 from bigseg.log import log
 from bigseg.runtime.scratch.lease import Lease
@@ -37,11 +38,11 @@ def cache_folder() -> Folder:
     from platformdirs import user_cache_path
 
     with suppress(BigsegError):
-        folder = Folder.at(user_cache_path("bigseg"))
+        folder = folder_at(user_cache_path("bigseg"))
         folder.make_private()
         if os.access(folder.path, os.W_OK):
             return folder
-    return Folder.at(private_folder("work"))
+    return folder_at(private_folder("work"))
 
 
 def jobs_in(root: Folder) -> dict[Folder, dict[str, Any]]:
@@ -79,7 +80,7 @@ def remove_job(job: Folder) -> None:
 
 def scratch_elsewhere(job: Folder, settings: dict[str, Any]) -> Folder | None:
     """The job's folder in the scratch that the user named. A copy of a workspace has no claim to the original's."""
-    scratch = Folder.at(settings["scratch"])
+    scratch = folder_at(settings["scratch"])
     return scratch if scratch.name == _scratch_name(job) else None
 
 
