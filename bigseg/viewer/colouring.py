@@ -11,8 +11,7 @@ import pandas
 
 from bigseg.errors import BigsegError
 from bigseg.geometry import Box
-from bigseg.io.parquet import DataFrame
-from bigseg.viewer.measurements import in_memory
+from bigseg.io.parquet import DataFrame, in_memory
 from bigseg.viewer.pyramids import Level
 from bigseg.viewer.reader import LayerData
 from bigseg.viewer.shown import Shown

@@ -30,11 +30,6 @@ def objects_of(labels: Shown, file: str = "", image: Shown | None = None, **opti
     return _measured[labels]
 
 
-def in_memory(table: Any) -> pandas.DataFrame:
-    """A large table is Dask's, and stays on disk. Only the rows or the columns that are needed come through here."""
-    return table if isinstance(table, pandas.DataFrame) else table.compute()
-
-
 def require_columns(table: DataFrame, columns: list[str]) -> None:
     if missing := [name for name in columns if name not in table.columns]:
         raise BigsegError(f"The table has no column {missing[0]}. Choose one that `bigseg measure` wrote.")

@@ -14,10 +14,11 @@ from bigseg.io.readers.scenes import WhichScene
 from bigseg.io.selection import Selection
 from bigseg.io.zarr_arrays import ZarrArray
 from bigseg.log import log
+from bigseg.pipelines.points import is_table
 from bigseg.viewer.contrast import contrast_limits
 from bigseg.viewer.pyramids import levels_of, stored_levels
 from bigseg.viewer.shown import KEY, Shown
-from bigseg.viewer.tracks import TRACKS_TABLE, is_table, table_layer
+from bigseg.viewer.tracks import TRACKS_TABLE, table_layer
 
 LayerData = tuple[Any, dict[str, Any], str]  # napari's own: the data, the keywords and the kind of a layer
 

@@ -9,8 +9,9 @@ import pandas
 import bigseg
 from bigseg.errors import BigsegError
 from bigseg.geometry import Box, Triple, triple
-from bigseg.io.parquet import DataFrame
-from bigseg.viewer.measurements import BOX_COLUMNS, box_of, in_memory, objects_of, require_columns
+from bigseg.io.confidence import confidence_parts
+from bigseg.io.parquet import DataFrame, in_memory
+from bigseg.viewer.measurements import BOX_COLUMNS, box_of, objects_of, require_columns
 from bigseg.viewer.shown import Shown
 
 LEAST_CONFIDENT, WORST = "least confident", "worst against the truth"
@@ -48,7 +49,7 @@ class Stop:
 
 def stops_by_column(labels: Shown, order: str, table_file: str, **options: Any) -> list[Stop]:
     column, is_ascending = _BY_COLUMN[order]
-    if order == LEAST_CONFIDENT and not table_file and "confidence" not in (labels.image.provenance or {}):
+    if order == LEAST_CONFIDENT and not table_file and confidence_parts(labels.image, 0) is None:
         raise BigsegError("Only the labels of cells and nuclei hold a confidence. Choose another order.")
     table = objects_of(labels, table_file, **options)
     require_columns(table, [column, *BOX_COLUMNS])

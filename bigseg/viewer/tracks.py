@@ -14,10 +14,6 @@ TRACKS_TABLE = "tracks.csv"  # in a result of `track`
 _POINT_VOXELS = 6  # the diameter of a point
 
 
-def is_table(path: str) -> bool:
-    return path.lower().endswith((".csv", ".tsv", ".parquet"))
-
-
 def table_layer(path: str, base: Shown | None) -> tuple[Any, dict[str, Any], str]:
     """Positions are in µm, unless the table says that they count the voxels of the `base`."""
     points, name = read_points(path, path), os.path.basename(path).partition(".")[0]

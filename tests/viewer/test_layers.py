@@ -299,3 +299,10 @@ def test_only_corrected_and_approved_objects_are_learned_from():
     proofreader.undo()
     [(_, known)] = corrections.training_pairs(image, labels, proofreader)
     assert known[0, ::8, ::8].tolist() == [[1, 0, 3], [0, 0, 3]]
+
+
+def test_cells_from_seeds_can_be_reviewed_by_their_confidence():
+    image, truth = bigseg.simulate(bigseg.Tissue(shape=(16, 48, 48)))
+    cells = bigseg.segment(image, bigseg.Cells(diameter=6, elongation=1, black=0, white=150), "cells.zarr", seeds=truth)
+    stops = stops_by_column(shown_of(opened("cells.zarr")[0]), "least confident", "")
+    assert {stop.label for stop in stops} == set(np.unique(cells)) - {0}
