@@ -35,7 +35,7 @@ class Volume(ABC):
 
     def held(self, box: Box) -> "Volume":
         """The same volume, for many small reads within `box`."""
-        return self if self.is_in_memory else _Excerpt(self, box)
+        return self if self.is_in_memory else Excerpt(self, box)
 
     def clip(self, box: Box) -> Box:
         return box & Box.whole(self.shape)
@@ -60,7 +60,7 @@ class Cropped(Volume):
         return self.source.read(box.shifted(self.start))
 
 
-class _Excerpt(Volume):
+class Excerpt(Volume):
     """One box of a volume, held in memory from its first read on, so that many small reads decode it only once."""
 
     def __init__(self, volume: Volume, box: Box) -> None:

@@ -18,7 +18,7 @@ class Recoded(Volume):
 
     @abstractmethod
     def read(self, box: Box, out: np.ndarray | None = None) -> np.ndarray:
-        """Given `out`, which is contiguous and of the box's shape, it fills and returns that."""
+        """Given `out`, which is contiguous, of the box's shape and all zeros, it fills and returns that."""
 
     def is_zero(self, box: Box) -> bool:
         return self.source.is_zero(box)
