@@ -121,11 +121,8 @@ def _resample_rows(
     values: Array, result: Array, first: Array, weights: Array, taps: int, rows: int, before: int, after: int
 ) -> None:
     for row in range(team(), rows, teams()):
-        start, to = row * before, row * after
         for x in range(lane(), after, lanes()):
-            result[to + x] = np.int32(_HALF)
-        for tap in range(taps):
-            for x in range(lane(), after, lanes()):
-                result[to + x] += np.int32(weights[x * taps + tap] * np.int32(values[start + first[x] + tap]))
-        for x in range(lane(), after, lanes()):
-            result[to + x] = np.int32(result[to + x] >> _WEIGHT_BITS)
+            start, total = row * before + first[x], np.int32(_HALF)
+            for tap in range(taps):
+                total = np.int32(total + weights[x * taps + tap] * np.int32(values[start + tap]))
+            result[row * after + x] = np.int32(total >> _WEIGHT_BITS)

@@ -39,7 +39,7 @@ _BLANK = 16, 16, 16  # A cube of this size without any intensity holds no object
 _SUREST = 8 * UNIT  # Beyond this logit, a chance is rounded to 0 or 1.
 _CHANCES = np.rint(CERTAIN / (1 + np.exp(-np.arange(-_SUREST, _SUREST + 1) / UNIT))).astype(np.uint8)
 _NETWORK_HALO = 44  # working voxels
-_RESAMPLING_SECONDS, _NETWORK_SECONDS = 5e-9, 250e-9  # on one core, per voxel of the image and of the working grid
+_RESAMPLING_SECONDS, _NETWORK_SECONDS = 5e-9, 180e-9  # on one core, per voxel of the image and of the working grid
 _LARGEST_PASS = 2**24  # working voxels, unless a block is larger
 
 
@@ -177,8 +177,8 @@ def _look_up_chances(logits: Array, table: Array, maps: Array, count: int) -> No
     for voxel in range(thread(), count, threads()):
         channels = np.int64(0)
         for number in range(MAP_CHANNELS):
-            logit = np.int64(logits[voxel * MAP_CHANNELS + number])
-            channels |= np.int64(table[min(max(logit, -_SUREST), _SUREST) + _SUREST]) << (8 * number)
+            logit = min(max(logits[voxel * MAP_CHANNELS + number], -_SUREST), _SUREST)
+            channels |= np.int64(table[logit + _SUREST]) << (8 * number)
         maps[voxel] = np.uint32(channels)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from bigseg.geometry import Box, Triple, ceil_div, minus, plus, times, triple
 from bigseg.kernels.backend.arrays import Array, namespace
-from bigseg.kernels.filters.convolution import convolve
+from bigseg.kernels.filters.convolution import convolve, convolve_in_pairs
 from bigseg.networks.compact.layers import INPUT, Layer
 from bigseg.networks.compact.model import WholeNetwork
 
@@ -33,14 +33,19 @@ class Forward:
         xp, layers, found = namespace(inputs), self.network.architecture.layers, {INPUT: (inputs, self.needs)}
         for number, layer in enumerate(layers):
             wanted, whole = self._boxes[layer.name], self.network.layers[layer.name]
-            windows, voxels = self._reads_and_writes(layer, wanted)
+            windows, voxels = self._reads_and_writes(layer, _in_pairs(wanted) if layer.is_paired else wanted)
             if layer.skip:
                 result = _cut(*found[layer.skip], voxels)
             else:
                 result = xp.zeros((*voxels.shape, layer.channels), np.int16 if layer == layers[-1] else np.uint8)
             window, stride, spread = self._geometry(layer)
             matrix, scales, biases = map(xp.asarray, (whole.matrix, whole.scales, whole.biases))
-            convolve(_cut(*found[layer.source], windows), matrix, scales, biases, window, stride, spread, result)
+            arguments = _cut(*found[layer.source], windows), matrix, scales, biases, window
+            if layer.is_paired:
+                convolve_in_pairs(*arguments, result)
+            else:
+                convolve(*arguments, stride, spread, result)
+            del arguments  # The copy of the source is as large as the next layer.
             still_needed = {name for later in layers[number + 1 :] for name in (later.source, later.skip)}
             found = {name: each for name, each in found.items() if name in still_needed}
             found[layer.name] = result[wanted.within(voxels)], wanted
@@ -79,6 +84,11 @@ class Forward:
         last_window = minus(times(minus(stop, (1, 1, 1)), stride), margin)
         windows = Box(minus(times(first, stride), margin), plus(last_window, window))
         return windows, Box(times(first, spread), times(stop, spread))
+
+
+def _in_pairs(box: Box) -> Box:
+    """With a further row if their number is odd. Its values are never used, so what it reads need not be right."""
+    return Box(box.start, plus(box.stop, (0, box.shape[1] % 2, 0)))
 
 
 def _around(one: Box, other: Box) -> Box:

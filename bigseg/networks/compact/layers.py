@@ -33,6 +33,11 @@ class Layer:
         """How far the window starts before its position."""
         return (self.window - self.stride) // 2
 
+    @property
+    def is_paired(self) -> bool:
+        """Whether its rows can be computed in pairs, which takes fewer products."""
+        return (self.window, self.stride, self.spread) == (3, 1, 1) and self.source != INPUT
+
 
 @dataclass(frozen=True)
 class Architecture:
