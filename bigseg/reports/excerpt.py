@@ -11,8 +11,9 @@ import numpy as np
 from bigseg.geometry import Box, Grid, Spacing, Triple, ceil_div, minus, plus, triple
 from bigseg.io.layout import compact_box
 from bigseg.io.volume import Cropped, Volume
+from bigseg.kernels.editing.relabelling import relabel
 from bigseg.kernels.labelling.runs import runs_of
-from bigseg.ops.volumes.labels import Sampled, look_up
+from bigseg.ops.volumes.labels import Sampled
 
 MOST_READ_VOXELS = 2**23  # for a crop, or for a region of a large volume
 _OVERVIEW_VOXELS = 9_000_000
@@ -90,7 +91,7 @@ class Voxels:
         if max(map(len, present)) > _MOST_CELLS:
             return {"size": np.inf}
         numbered = [
-            _encoded(look_up(side, ids, np.arange(1, len(ids) + 1, dtype="<u2")))
+            _encoded(relabel(side, ids, np.arange(1, len(ids) + 1, dtype="<u2"), keep_others=False))
             for side, ids in zip(self.labels, present, strict=True)
         ]
         image, image_range = (None, None) if self.image is None else _in_eight_bits(self.image)

@@ -10,8 +10,8 @@ from bigseg.geometry import Box, Grid
 from bigseg.io.intervals import Interval
 from bigseg.io.volume import Volume
 from bigseg.kernels.backend.table import Table
+from bigseg.kernels.editing.relabelling import relabel
 from bigseg.log import log
-from bigseg.ops.volumes.labels import look_up
 from bigseg.runtime.run import Run
 from bigseg.runtime.scratch.records import Records, Sections
 from bigseg.tracking.choice import NONE
@@ -52,7 +52,8 @@ class _Relabelled(Volume):
         if self.tables is None:
             return np.zeros(box.shape, self.dtype)
         table = self.tables[0][self.section]
-        return look_up(self.labels.read(box), table.label, getattr(table, self.column).astype(self.dtype))
+        ids = getattr(table, self.column).astype(self.dtype)
+        return relabel(self.labels.read(box), table.label, ids, keep_others=False)
 
     def is_zero(self, box: Box) -> bool:
         return self.tables is None or self.labels.is_zero(box)
