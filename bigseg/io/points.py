@@ -248,7 +248,7 @@ def _sums_up_the_rest(table: TextTable, axes: list[str]) -> bool:
     """Whether a last row without a name is the sum of the others, or is set off from them and is their mean."""
     if len(table.lines) < 4 or not all(_is_number(table.cells[axis][-1]) for axis in axes):
         return False
-    values = np.column_stack([table.numbers(axis) for axis in axes])
+    values = np.array([table.numbers(axis) for axis in axes]).T  # Contiguous columns are reduced fastest.
     others, last = values[:-1], values[-1]
     if (last > 2 * np.abs(others).max(axis=0))[-2:].all() and np.allclose(last, others.sum(axis=0), rtol=1e-3):
         return True
