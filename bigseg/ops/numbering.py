@@ -1,26 +1,22 @@
 """Turns objects into labels: with their own ids, or 1..N in the raster order of their anchors.
 
 No task sees all the objects. A *band* is a row of tiles along X, and a *slab* a layer of bands. Each band sorts its own
-objects into a Parquet part and counts them per plane. The counts, added up per slab and then over slabs, say where its
-numbers start.
+objects and counts them per plane. The counts, added up per slab and then over slabs, say where its numbers start.
 """
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from zlib import crc32
 
 import numpy as np
 
 from bigseg.cost import Cost
 from bigseg.errors import BigsegError
 from bigseg.geometry import Box, Grid
-from bigseg.io.folder import Folder
 from bigseg.io.volume import Volume
-from bigseg.kernels.backend.table import Table
 from bigseg.ops.schema import Choice, Measurements, Objects
 from bigseg.runtime.run import Run
-from bigseg.runtime.scratch.records import DamagedRecord, Records, Sections
+from bigseg.runtime.scratch.records import Records, Sections
 
 _PAINTING_BYTES = 10  # per voxel of a tile, if every voxel is a run of its own
 
@@ -64,11 +60,10 @@ def number(run: Run, objects: Objects, keep: Choice = every) -> "Labels":
     ...     return bigseg.ops.number(run, objects, lambda table: table.voxels > 100)
     """
     bands, slabs = bands_and_slabs(objects.tiles)
-    parts = _Parts(run.new_folder("objects", objects, keep))
-    sorted_bands = run.map("sort", partial(_sort_band, objects, keep, bands, parts), bands, cost=Cost(files=1))
+    sorted_bands = run.map("sort", partial(_sort_band, objects, keep, bands), bands)
     counted = run.map("count", partial(_count_slab, bands, slabs, sorted_bands), slabs)
     totals = run.fold("count sum", counted, np.concatenate, "total", assume=np.zeros(1, int))
-    numbers = _Numbers(bands, parts, sorted_bands, counted, np.cumsum(totals) - totals, keep)
+    numbers = _Numbers(bands, sorted_bands, counted, np.cumsum(totals) - totals, keep)
     count = int(totals.sum())
     return Labels(objects, numbers, count, highest=count)
 
@@ -156,9 +151,13 @@ class Labels(Volume):
 
     def read(self, box: Box) -> np.ndarray:
         labels = np.zeros(box.shape, self.dtype)
-        for tile in self.objects.tiles.overlapping(box):
-            self.objects.paint(tile, self.ids.in_tile(self.objects, tile), labels, box)
+        self.paint(labels, box, box)
         return labels
+
+    def paint(self, canvas: np.ndarray, box: Box, part: Box) -> None:
+        """Paints a part of the labels on a contiguous array that stands for `box`, and is still zero in that part."""
+        for tile in self.objects.tiles.overlapping(part):
+            self.objects.paint(tile, self.ids.in_tile(self.objects, tile), canvas, box, part)
 
     def reading_cost(self, box: Box) -> Cost:
         return Cost(host_memory=_PAINTING_BYTES * self.objects.tiles.largest.size)
@@ -202,39 +201,10 @@ def _added_counts(parts: list[tuple[int, int]]) -> tuple[int, int]:
 
 
 @dataclass(frozen=True)
-class _Parts:
-    """The table of the objects that were kept, partitioned by band."""
-
-    folder: Folder
-
-    def write(self, band: int, objects: Table) -> int:
-        """Returns the part's checksum."""
-        import pyarrow.parquet
-
-        sink = pyarrow.BufferOutputStream()
-        anchors = pyarrow.Array.from_buffers(pyarrow.int64(), len(objects), [None, pyarrow.py_buffer(objects.anchor)])
-        table = pyarrow.Table.from_arrays([anchors], ["anchor"])
-        pyarrow.parquet.write_table(table, sink, use_dictionary=False, column_encoding="DELTA_BINARY_PACKED")
-        self.folder.write(f"part-{band}.parquet", data := sink.getvalue().to_pybytes())
-        return crc32(data)
-
-    def anchors(self, band: int, records: Records) -> np.ndarray:
-        import pyarrow.parquet
-
-        data = self.folder.read(f"part-{band}.parquet")
-        if data is None or crc32(data) != records[band]["checksum"]:
-            records.folder.write(Records.name(band), None)
-            raise DamagedRecord(records.folder, band)
-        column = pyarrow.parquet.ParquetFile(pyarrow.BufferReader(data)).read(use_threads=False)["anchor"]
-        return np.concatenate([np.empty(0, np.int64), *map(np.from_dlpack, column.chunks)])
-
-
-@dataclass(frozen=True)
 class _Numbers:
     """The ids of `number`."""
 
     bands: Grid
-    parts: _Parts
     sorted_bands: Records
     slabs: Records
     before_slab: np.ndarray
@@ -244,18 +214,18 @@ class _Numbers:
         """0 for objects that were not kept."""
         anchors = objects.resolved[tile]["anchors"]
         numbers, band_of = np.zeros(len(anchors), np.int64), self.bands.cell_of_voxel(anchors)
-        for band in np.unique(band_of):
+        for band in np.flatnonzero(np.bincount(band_of)).tolist():
             wanted = np.flatnonzero(band_of == band)
             numbers[wanted] = self._in_band(band, anchors[wanted])
         return numbers
 
     def _in_band(self, band: int, anchors: np.ndarray) -> np.ndarray:
-        kept = self.parts.anchors(band, self.sorted_bands)
+        kept = self.sorted_bands[band]["anchors"]
         rank = np.searchsorted(kept, anchors)
         slab, column = divmod(band, self.bands.counts[1])
         plane = anchors // (self.bands.shape[1] * self.bands.shape[2]) - slab * self.bands.pitch[0]
-        number = 1 + self.before_slab[slab] + self.slabs[slab]["others_before"][plane, column] + rank
-        return np.where(np.append(kept, -1)[rank] == anchors, number, 0)
+        first_of_plane = 1 + self.before_slab[slab] + self.slabs[slab]["others_before"][:, column]
+        return (first_of_plane.take(plane) + rank) * (np.append(kept, -1).take(rank) == anchors)
 
 
 def bands_and_slabs(tiles: Grid) -> tuple[Grid, Grid]:
@@ -263,12 +233,13 @@ def bands_and_slabs(tiles: Grid) -> tuple[Grid, Grid]:
     return Grid(shape, (pitch[0], pitch[1], shape[2])), Grid(shape, (pitch[0], shape[1], shape[2]))
 
 
-def _sort_band(objects: Objects, keep: Choice, bands: Grid, parts: _Parts, index: int) -> Sections:
+def _sort_band(objects: Objects, keep: Choice, bands: Grid, index: int) -> Sections:
     band = bands[index]
     owned = map(objects.owned_by, objects.tiles.overlapping(band))
-    kept = Table(anchor=np.sort(np.concatenate([table.anchor[keep(table)] for table in owned])))
-    plane = kept.anchor // (bands.shape[1] * bands.shape[2]) - band.start[0]
-    return {"per_plane": np.bincount(plane, minlength=band.shape[0]), "checksum": parts.write(index, kept)}
+    # Each tile's anchors ascend already, of which a stable sort makes use.
+    anchors = np.sort(np.concatenate([table.anchor[keep(table)] for table in owned]), kind="stable")
+    planes = np.arange(band.start[0], band.stop[0] + 1) * (bands.shape[1] * bands.shape[2])
+    return {"per_plane": np.diff(np.searchsorted(anchors, planes)), "anchors": anchors}
 
 
 def _count_slab(bands: Grid, slabs: Grid, sorted_bands: Records, index: int) -> Sections:

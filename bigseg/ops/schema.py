@@ -153,12 +153,13 @@ class Objects:
             found.append(cut_at_rows(runs[runs.row != NO_NODE], block, self.tiles.shape))
         return Table.concat(found)
 
-    def paint(self, tile: int, values: np.ndarray, canvas: np.ndarray, box: Box) -> None:
-        """Paints a value for each row of the tile's table on `canvas`: zeros that stand for `box`."""
-        of_node = of_nodes(values, self.resolved[tile]["of node"]).astype(canvas.dtype)
+    def paint(self, tile: int, values: np.ndarray, canvas: np.ndarray, box: Box, part: Box | None = None) -> None:
+        """Paints a value for each row of the tile's table on `canvas`: zeros that stand for `box`. Or only a `part`."""
+        rows, part = np.append(np.int32(NO_NODE), self.resolved[tile]["of node"]), part or box
+        of_node = of_nodes(values.astype(canvas.dtype), rows)
         for block, runs in runs_by_block(self.fragments[tile]):
-            if (block & box).size:
-                paint(runs.length, of_nodes(of_node, runs.node), block, canvas, box)
+            if (block & part).size:
+                paint(runs.length, runs.node, of_node, block, canvas, box, part)
 
 
 def runs_by_block(fragments: Record) -> Iterator[tuple[Box, Table]]:

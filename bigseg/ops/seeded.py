@@ -144,10 +144,10 @@ def _painted(fragments: Records, index: int, of_node: np.ndarray, boxes: list[Bo
     """A tile's water levels in each of the boxes, and 0 beyond the tile."""
     canvases = [np.zeros(box.shape, np.uint32) for box in boxes]
     for block, runs in runs_by_block(fragments[index]):
-        levels = np.maximum(runs.water_level, of_nodes(of_node, runs.node))
+        levels = np.append(np.uint32(0), np.maximum(runs.water_level, of_nodes(of_node, runs.node)))
         for canvas, box in zip(canvases, boxes, strict=True):
             if (block & box).size:
-                paint(runs.length, levels, block, canvas, box)
+                paint(runs.length, np.arange(len(runs), dtype=np.int32), levels, block, canvas, box, box)
     return canvases
 
 

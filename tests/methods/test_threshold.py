@@ -6,6 +6,7 @@ import zarr
 from scipy import ndimage
 from skimage.filters import threshold_otsu
 from support import assert_same_regions, ball, foam, labels_of, shards_of
+from support.composed import method_of
 
 import bigseg
 
@@ -107,3 +108,17 @@ def test_what_a_masked_array_hides_is_background():
     image = np.ma.masked_invalid([[5, np.nan, 5, 5], [5, np.nan, 5, 5]])
     labels = labels_of(image, bigseg.Threshold(level=-1), mask=np.array([[1, 1, 1, 0]] * 2))
     assert labels.tolist() == [[[1, 0, 2, 0]] * 2]
+
+
+@pytest.mark.parametrize("connectivity", [4, 6, 18, 26])
+@pytest.mark.parametrize("density", [0.12, 0.3, 0.6])
+def test_rows_of_several_words_are_joined_as_scipy_joins_them(connectivity, density):
+    image = np.random.default_rng(0).random((7, 12, 131)) < density
+    structure = ndimage.generate_binary_structure(3, {4: 1, 6: 1, 18: 2, 26: 3}[connectivity])
+    structure[::2] &= connectivity > 4
+
+    def segment(run, stack):
+        return bigseg.ops.number(run, bigseg.ops.components(run, stack.image, connectivity=connectivity))
+
+    labels = labels_of(image.astype(np.uint8), method_of(segment), block=(4, 5, 65))
+    assert np.array_equal(labels, ndimage.label(image, structure)[0])

@@ -99,10 +99,10 @@ def test_torn_and_lost_shards_are_written_again(tissue):
     assert finish(tissue)["write"] == (32, 30)
 
 
-@pytest.mark.parametrize("victim", ["*-flood/0/5", "*-seams-1/0/5", "*-objects/part-1.parquet"])
+@pytest.mark.parametrize("victim", ["*-flood/0/5", "*-seams-1/0/5", "*-sort/0/1"])
 @pytest.mark.slow
 def test_damage_to_a_finished_stage_is_repaired(tissue, victim):
-    die_after(r"-count/complete" if "objects" in victim else r"-seams-2/complete", 1, *tissue.arguments)
+    die_after(r"-count/complete" if "sort" in victim else r"-seams-2/complete", 1, *tissue.arguments)
     os.truncate(next(Path().glob(f"out.zarr.bigseg/*/scratch/{victim}")), 20)
     finish(tissue)
 

@@ -4,17 +4,19 @@ from dataclasses import replace
 
 import numpy as np
 
-from bigseg.geometry import coordinates, flat_index
+from bigseg.geometry import Triple, coordinates, flat_index, strides
 from bigseg.kernels.backend.arrays import Array, dense_ranks, namespace, to_host
-from bigseg.kernels.backend.jit import Helper, Kernel, atomic_add, atomic_cas, thread, threads
+from bigseg.kernels.backend.bits import WORD, lowest_bit
+from bigseg.kernels.backend.jit import Helper, Kernel, atomic_add, atomic_cas, row_start, thread, threads
 from bigseg.kernels.filters.histogram import histogram
 from bigseg.kernels.graph.regions import NO_EDGES, RegionGraph, blank_nodes
 from bigseg.kernels.graph.spill import find_root
 from bigseg.kernels.labelling.faces import PaddedBlock, neighbour_steps
 from bigseg.kernels.labelling.fragments import NO_NODE, Fragments
-from bigseg.kernels.labelling.runs import Runs
+from bigseg.kernels.labelling.runs import Runs, interior, run_at
 
 PRESENT, MISSING = 0, 255  # the block's uint8 keys
+_STEP_COLUMNS = 7  # of `_earlier_neighbours`
 
 
 def measured_in_components(connectivity: int) -> tuple[str, ...]:
@@ -26,8 +28,8 @@ def label_block(block: PaddedBlock) -> Fragments:
     """A component's anchor is its first voxel, and it has the measurements that `measured_in_components` names."""
     xp, runs = namespace(block.keys), Runs.of(block.keys)
     index = xp.arange(len(runs.values), dtype=np.int32)
-    parent, rows = index.copy(), xp.asarray(_earlier_rows(block.connectivity))
-    _unite_runs(parent, runs.first_of_row, runs.bounds, runs.values, rows, len(rows), *runs.shape)
+    parent, steps = index.copy(), xp.asarray(_earlier_neighbours(block.connectivity, block.keys.shape))
+    _unite_runs(parent, _as_bits(block.keys), runs.ends, runs.first_of_word, steps, len(steps), *interior(block.keys))
     is_first = (parent == index) & (runs.values == PRESENT)
     first_voxel = runs.bounds[:-1][is_first].astype(np.int64)
     node, voxels = xp.empty_like(parent), xp.zeros(len(first_voxel), np.int64)
@@ -49,11 +51,38 @@ def _runs_on_edge(block: PaddedBlock, runs: Runs, count: int) -> Array:
     return histogram((runs.values + 1) * on_edge, 0, 1, count + 1)[1:]
 
 
-def _earlier_rows(connectivity: int) -> np.ndarray:
-    """(dz, dy, reach along X) of the rows before a row that hold neighbours of its voxels."""
-    steps = neighbour_steps(connectivity).tolist()
-    reach = {(dz, dy): dx for dz, dy, dx in steps if (dz, dy) < (0, 0)}
-    return np.array([(*row, dx) for row, dx in reach.items()])
+def _as_bits(keys: Array) -> Array:
+    """Words with a bit for each voxel of a padded block, which is set if the voxel is present and not in the halo."""
+    xp = namespace(keys)
+    is_present = xp.zeros((keys.size // WORD + 2) * WORD, bool)
+    voxels = is_present[: keys.size].reshape(keys.shape)
+    xp.equal(keys, PRESENT, out=voxels)
+    for axis in range(3):
+        layers = voxels.swapaxes(0, axis)
+        layers[0] = layers[-1] = False
+    return xp.packbits(is_present, bitorder="little").view(np.uint32)
+
+
+def _earlier_neighbours(connectivity: int, shape: Triple) -> np.ndarray:
+    """For each neighbour in an earlier row: how many rows and columns away it is, its offset, and two *detours*.
+
+    A detour is the offsets of two voxels. If both are present, they join the voxel to this neighbour anyway.
+    """
+    plane, row, _ = strides(shape)
+    found = []
+    for dz, dy, dx in neighbour_steps(connectivity).tolist():
+        if (dz, dy) >= (0, 0):
+            continue
+        offset = dz * plane + dy * row + dx
+        to_the_left, above = (-1, offset - 1), (-row, offset - row)
+        if dx:
+            detours = (dx, dx, offset - dx, offset - dx)
+        elif dz and dy:
+            detours = (*to_the_left, dy * row, dy * row)
+        else:
+            detours = (*to_the_left, *(above if dz else to_the_left))
+        found.append((dz * (shape[1] - 2) + dy, dx, offset, *detours))
+    return np.array(found)
 
 
 @Helper
@@ -64,29 +93,32 @@ def _unite(parent: Array, one: int, other: int) -> None:
         a, b = find_root(parent, atomic_cas(parent, high, high, low)), find_root(parent, low)
 
 
+@Helper
+def _word_at(bits: Array, voxel: int) -> np.int64:
+    """The bits of a word of voxels from this one on. Higher bits mean nothing."""
+    word = voxel >> 5
+    return (np.int64(bits[word]) | (np.int64(bits[word + 1]) << WORD)) >> (voxel & (WORD - 1))
+
+
 @Kernel
 def _unite_runs(
-    parent: Array, first_of_row: Array, bounds: Array, values: Array, earlier: Array, earlier_count: int,
-    depth: int, height: int, width: int,
+    parent: Array, present: Array, ends: Array, first_of_word: Array, steps: Array, neighbours: int,
+    rows: int, height: int, width: int, plane_stride: int, row_stride: int, first: int,
 ) -> None:  # fmt: skip
-    # Runs alternate between present and missing, so the present ones are two apart.
-    for row in range(thread(), depth * height, threads()):
-        z = row // height
-        for n in range(earlier_count):
-            other_z, other_y, reach = z + earlier[3 * n], row - z * height + earlier[3 * n + 1], earlier[3 * n + 2]
-            if (other_z < 0) | (other_y < 0) | (other_y >= height):
+    for row in range(thread(), rows, threads()):
+        for start in range(0, width, WORD):
+            at = first + row_start(row, height, plane_stride, row_stride) + start
+            own = _word_at(present, at) & ((np.int64(1) << min(width - start, WORD)) - 1)
+            if own == 0:
                 continue
-            other_row = other_z * height + other_y
-            shift = (row - other_row) * width
-            run, other = np.int64(first_of_row[row]), np.int64(first_of_row[other_row])
-            run += np.int64(values[run] != PRESENT)
-            other += np.int64(values[other] != PRESENT)
-            while (run < first_of_row[row + 1]) & (other < first_of_row[other_row + 1]):
-                stop, other_stop = np.int64(bounds[run + 1]), bounds[other + 1] + shift
-                if (bounds[run] < other_stop + reach) & (bounds[other] + shift < stop + reach):
-                    _unite(parent, run, other)
-                run += 2 * np.int64(stop <= other_stop)
-                other += 2 * np.int64(stop > other_stop)
+            for n in range(0, neighbours * _STEP_COLUMNS, _STEP_COLUMNS):
+                joins = own & _word_at(present, at + steps[n + 2])
+                joins &= ~(_word_at(present, at + steps[n + 3]) & _word_at(present, at + steps[n + 4]))
+                joins &= ~(_word_at(present, at + steps[n + 5]) & _word_at(present, at + steps[n + 6]))
+                while joins:
+                    x, joins = start + lowest_bit(joins), joins & (joins - 1)
+                    other = run_at(ends, first_of_word, width, row + steps[n], x + steps[n + 1])
+                    _unite(parent, run_at(ends, first_of_word, width, row, x), other)
 
 
 @Kernel

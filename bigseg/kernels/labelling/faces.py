@@ -43,7 +43,8 @@ class PaddedBlock:
     def crossings(self, skip_implied: bool = False) -> Table:
         """The pairs of present neighbours, one `inside` and one `outside`, and whether the inside one is `higher`.
 
-        With `skip_implied`, a diagonal pair is left out if a present voxel lies between the two.
+        With `skip_implied`, a diagonal pair is left out if a present voxel lies between the two, and any other if the
+        block has a pair right before it on the same face.
         """
         xp, steps, shape = namespace(self.keys), neighbour_steps(self.connectivity), np.array(self.box.shape)
         most = int((shape.prod() - (shape - np.abs(steps)).prod(axis=1)).sum())
@@ -100,27 +101,41 @@ def _has_voxel_between(keys: Array, absent: int, voxel: int, dz: int, dy: int, d
     return False
 
 
+@Helper
+def _is_pair(keys: Array, absent: int, voxel: int, offset: int) -> bool:
+    return (keys[voxel] != absent) & (keys[voxel + offset] != absent)
+
+
 @Kernel
 def _list_crossings(
     keys: Array, absent: int, steps: Array, neighbours: int, skip_implied: bool,
     inside: Array, outside: Array, found: Array,
     rows: int, height: int, width: int, plane_stride: int, row_stride: int, first: int,
 ) -> None:  # fmt: skip
-    depth = rows // height
+    depth, joins_slices = rows // height, neighbours > 4
     for row in range(thread(), rows, threads()):
         z = row // height
         y = row - z * height
+        at = first + z * plane_stride + y * row_stride
         for n in range(neighbours):
             dz, dy, dx = steps[3 * n], steps[3 * n + 1], steps[3 * n + 2]
             leaves = (z + dz < 0) | (z + dz >= depth) | (y + dy < 0) | (y + dy >= height)
-            at = first + z * plane_stride + y * row_stride
+            if (dx == 0) & (not leaves):
+                continue
+            offset, is_diagonal = dz * plane_stride + dy * row_stride + dx, dz * dz + dy * dy + dx * dx > 1
             start = at + width - 1 if (dx > 0) & (not leaves) else at
-            stop = at + width if leaves else start + dx * dx
-            for voxel in range(start, stop):
-                other = voxel + dz * plane_stride + dy * row_stride + dx
-                wanted = (keys[voxel] != absent) & (keys[other] != absent)
-                if wanted & skip_implied:
-                    wanted = not _has_voxel_between(keys, absent, voxel, dz * plane_stride, dy * row_stride, dx)
+            for voxel in range(start, at + width if leaves else start + 1):
+                wanted = _is_pair(keys, absent, voxel, offset)
+                if skip_implied & is_diagonal:
+                    if wanted:
+                        wanted = not _has_voxel_between(keys, absent, voxel, dz * plane_stride, dy * row_stride, dx)
+                elif skip_implied:
+                    if (dz == 0) & (z > 0) & joins_slices:
+                        wanted &= not _is_pair(keys, absent, voxel - plane_stride, offset)
+                    if (dy == 0) & (y > 0):
+                        wanted &= not _is_pair(keys, absent, voxel - row_stride, offset)
+                    if (dx == 0) & (voxel > at):
+                        wanted &= not _is_pair(keys, absent, voxel - 1, offset)
                 if wanted:
                     slot = atomic_add(found, 0, 1)
-                    inside[slot], outside[slot] = np.int32(voxel), np.int32(other)
+                    inside[slot], outside[slot] = np.int32(voxel), np.int32(voxel + offset)

@@ -4,11 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bigseg.geometry import Box, Triple, coordinates, flat_index, minus, triple
+from bigseg.geometry import Box, Triple, coordinates, flat_index, minus, strides, triple
 from bigseg.kernels.backend.arrays import Array, namespace
 from bigseg.kernels.backend.bits import WORD, differences, lowest_bit
-from bigseg.kernels.backend.jit import Kernel, row_start, thread, threads
+from bigseg.kernels.backend.jit import Helper, Kernel, row_start, thread, threads
 from bigseg.kernels.backend.table import Table
+
+_STROKE = 16  # voxels that are painted at once
 
 
 def interior(padded: Array) -> tuple[int, int, int, int, int, int]:
@@ -47,23 +49,31 @@ def cut_at_rows(runs: Table, box: Box, volume_shape: Triple) -> Table:
 
 @dataclass(frozen=True)
 class Runs:
-    """Run r covers the block's voxels `bounds[r]` to `bounds[r + 1]`, in raster order; no run leaves its row."""
+    """Run r covers the block's voxels `bounds[r]` to `bounds[r + 1]`, in raster order; no run leaves its row.
+
+    Each row is also divided into *words* of voxels, by which `run_at` finds a voxel's run without a search.
+    """
 
     shape: Triple
     first_of_row: Array
     bounds: Array
     values: Array
+    ends: Array  # for each word, a bit for each of its voxels that ends a run
+    first_of_word: Array  # the run of each word's first voxel
 
     @staticmethod
     def of(padded: Array) -> "Runs":
         xp, layout = namespace(padded), interior(padded)
-        counts = xp.zeros(layout[0] + 1, np.int32)
-        _count_runs(padded, counts, *layout)
-        first_of_row = xp.cumsum(counts, dtype=np.int32)
-        total = int(first_of_row[-1])
+        rows, _, width = layout[:3]
+        words = (width + WORD - 1) // WORD
+        ends, counts = xp.empty(rows * words, np.uint32), xp.zeros(rows * words + 1, np.int32)
+        _find_ends(padded, ends, counts, words, *layout)
+        first_of_word = xp.cumsum(counts, dtype=np.int32)
+        total = int(first_of_word[-1])
         bounds, values = xp.zeros(total + 1, np.int32), xp.empty(total, padded.dtype)
-        _list_runs(padded, first_of_row, bounds, values, *layout)
-        return Runs(triple(n - 2 for n in padded.shape), first_of_row, bounds, values)
+        _list_runs(padded, ends, first_of_word, bounds, values, words, *layout)
+        shape = triple(n - 2 for n in padded.shape)
+        return Runs(shape, first_of_word[::words].copy(), bounds, values, ends, first_of_word)
 
     @property
     def lengths(self) -> Array:
@@ -72,99 +82,106 @@ class Runs:
     def values_at(self, padded_index: Array) -> Array:
         """The values at voxels given by their index in the padded block."""
         found = namespace(self.values).empty(len(padded_index), self.values.dtype)
-        _look_up(self.values, self.first_of_row, self.bounds, padded_index, found, len(found), *self.shape[1:])
+        _look_up(self.values, self.ends, self.first_of_word, padded_index, found, len(found), *self.shape[1:])
         return found
 
 
-def paint(lengths: Array, values: Array, block: Box, canvas: Array, box: Box) -> None:
-    """Paints the runs of `block` on `canvas`, which holds `box` and starts as zeros."""
-    part = block & box
-    if len(values) == 1:
-        canvas[part.within(box)] = values[0]
+def paint(lengths: Array, nodes: Array, of_node: Array, block: Box, canvas: Array, box: Box, part: Box) -> None:
+    """Paints the runs of `block` within `part`, on a `canvas` that holds `box` and is still zero there.
+
+    A run gets the value of its node in `of_node`, whose first entry is for the node −1.
+    """
+    xp, part = namespace(nodes), block & part
+    if len(nodes) == 1:
+        if value := of_node[nodes[0] + 1]:
+            canvas[part.within(box)] = value
         return
-    stops = namespace(values).cumsum(lengths, dtype=np.int32)
-    source, target = (
-        flat_index(minus(part.start, block.start), block.shape),
-        flat_index(minus(part.start, box.start), box.shape),
-    )
     depth, height, width = part.shape
-    rows = namespace(values).arange(depth * height, dtype=np.int32)
-    starts = source + rows // height * (block.shape[1] * block.shape[2]) + rows % height * block.shape[2]
-    first_run = namespace(values).searchsorted(stops, starts, "right")
+    z, y = xp.arange(depth, dtype=np.int32), xp.arange(height, dtype=np.int32)
+    source = flat_index(minus(part.start, block.start), block.shape)
+    starts = (source + flat_index((z[:, None], y, 0), block.shape)).reshape(-1)
+    stops = xp.cumsum(lengths, dtype=np.int32)
+    first_run = xp.searchsorted(stops, starts, "right")
+    target = flat_index(minus(part.start, box.start), box.shape)
     _paint(
-        values,
-        stops,
-        starts,
-        first_run,
-        canvas,
-        len(rows),
-        height,
-        width,
-        box.shape[1] * box.shape[2],
-        box.shape[2],
-        target,
+        nodes, of_node, stops, starts, first_run, canvas, len(starts), height, width, *strides(box.shape)[:2], target
     )
 
 
-@Kernel
-def _count_runs(
-    labels: Array, counts: Array, rows: int, height: int, width: int, plane_stride: int, row_stride: int, first: int
-) -> None:
-    for row in range(thread(), rows, threads()):
-        at = first + row_start(row, height, plane_stride, row_stride)
-        count = np.int32(1)
-        for x in range(width - 1):
-            count = np.int32(count + np.int32(labels[at + x] != labels[at + x + 1]))
-        counts[row + 1] = count
+@Helper
+def _count_bits(word: int) -> np.int32:
+    # Compilers know this idiom, and use the processor's instruction for it.
+    bits = np.uint32(word)
+    bits = np.uint32(bits - ((bits >> np.uint32(1)) & np.uint32(0x55555555)))
+    bits = np.uint32((bits & np.uint32(0x33333333)) + ((bits >> np.uint32(2)) & np.uint32(0x33333333)))
+    bits = np.uint32((bits + (bits >> np.uint32(4))) & np.uint32(0x0F0F0F0F))
+    return np.int32(np.uint32(bits * np.uint32(0x01010101)) >> np.uint32(24))
+
+
+@Helper
+def run_at(ends: Array, first_of_word: Array, width: int, row: int, x: int) -> np.int32:
+    word = row * ((width + WORD - 1) // WORD) + x // WORD
+    voxels_before = (np.int64(1) << (x % WORD)) - 1
+    return np.int32(first_of_word[word] + _count_bits(np.int64(ends[word]) & voxels_before))
 
 
 @Kernel
-def _list_runs(
-    labels: Array, first_of_row: Array, bounds: Array, values: Array,
+def _find_ends(
+    labels: Array, ends: Array, counts: Array, words: int,
     rows: int, height: int, width: int, plane_stride: int, row_stride: int, first: int,
 ) -> None:  # fmt: skip
     for row in range(thread(), rows, threads()):
         at = first + row_start(row, height, plane_stride, row_stride)
-        run = np.int64(first_of_row[row])
-        for x in range(0, width, WORD):
-            ends = differences(labels, at + x, 1, width - x)
-            if x + WORD >= width:
-                ends |= np.int64(1) << (width - 1 - x)
-            while ends:
-                end = x + lowest_bit(ends)
+        for word in range(words):
+            left = width - word * WORD
+            bits = differences(labels, at + word * WORD, 1, left)
+            if left <= WORD:
+                bits |= np.int64(1) << (left - 1)
+            ends[row * words + word] = np.uint32(bits)
+            counts[row * words + word + 1] = _count_bits(bits)
+
+
+@Kernel
+def _list_runs(
+    labels: Array, ends: Array, first_of_word: Array, bounds: Array, values: Array, words: int,
+    rows: int, height: int, width: int, plane_stride: int, row_stride: int, first: int,
+) -> None:  # fmt: skip
+    for row in range(thread(), rows, threads()):
+        at = first + row_start(row, height, plane_stride, row_stride)
+        run = np.int64(first_of_word[row * words])
+        for word in range(words):
+            bits = np.int64(ends[row * words + word])
+            while bits:
+                end = word * WORD + lowest_bit(bits)
                 bounds[run + 1], values[run] = np.int32(row * width + end + 1), labels[at + end]
-                run, ends = run + 1, ends & (ends - 1)
+                run, bits = run + 1, bits & (bits - 1)
 
 
 @Kernel
 def _look_up(
-    values: Array, first_of_row: Array, bounds: Array, voxels: Array, found: Array, count: int, height: int, width: int
+    values: Array, ends: Array, first_of_word: Array, voxels: Array, found: Array, count: int, height: int, width: int
 ) -> None:
     for i in range(thread(), count, threads()):
         padded_row = voxels[i] // (width + 2)
         z = padded_row // (height + 2)
         row = (z - 1) * height + padded_row - z * (height + 2) - 1
-        voxel = row * width + voxels[i] - padded_row * (width + 2) - 1
-        low, high = np.int64(first_of_row[row]), np.int64(first_of_row[row + 1]) - 1
-        while low < high:
-            middle = (low + high) >> 1
-            beyond = bounds[middle + 1] <= voxel
-            low = middle + 1 if beyond else low
-            high = high if beyond else middle
-        found[i] = values[low]
+        found[i] = values[run_at(ends, first_of_word, width, row, voxels[i] - padded_row * (width + 2) - 1)]
 
 
 @Kernel
 def _paint(
-    values: Array, stops: Array, starts: Array, first_run: Array, canvas: Array,
+    nodes: Array, of_node: Array, stops: Array, starts: Array, first_run: Array, canvas: Array,
     rows: int, height: int, width: int, plane_stride: int, row_stride: int, first: int,
 ) -> None:  # fmt: skip
     for row in range(thread(), rows, threads()):
         at = first + row_start(row, height, plane_stride, row_stride)
         run, done = first_run[row], np.int64(0)
         while done < width:
-            value, stop = values[run], np.int64(min(stops[run] - starts[row], width))
-            if value != 0:
-                for x in range(done, stop):
+            value, stop = of_node[nodes[run] + 1], np.int64(min(stops[run] - starts[row], width))
+            # Whole strokes spare the CPU its guesses at the ends of loops, and the next run paints over their excess.
+            # Empty rows stay untouched, and so take no memory.
+            if (value != 0) | (done > 0):
+                strokes = (stop - done + _STROKE - 1) // _STROKE
+                for x in range(done, np.int64(min(done + strokes * _STROKE, width))):
                     canvas[at + x] = value
             run, done = run + 1, stop

@@ -35,7 +35,6 @@ from bigseg.runtime.scratch.records import Records, Sections
 
 WHOLE = 2**62  # All the shares of a node together. A round splits one eight ways at most, so it lasts for 20 rounds.
 _FINISHED = -1  # in place of a group
-_NO_SOURCE = -1
 _FEW_GROUPS = 8  # So many are settled by a single task.
 
 
@@ -138,23 +137,24 @@ class Seams:
 
     def _follow(self, tile: int) -> tuple[Table, np.ndarray, np.ndarray]:
         """Follows a tile's nodes through the rounds: the objects they end in, and each node's row and water level."""
-        own = self.records[0][tile]["destinations"]
-        found, final_row, water_level = list[Table](), np.empty(len(own), int), np.zeros(len(own), np.uint32)
+        record = self.records[0][tile]
+        own, found = record["destinations"], [record["objects"]]
+        final_row, water_level = own.row.copy(), np.zeros(len(own), np.uint32)
         # The nodes that are still on their way, and where each is in this round.
-        nodes, row = np.arange(len(own)), own.row
-        source, group = np.full(len(own), _NO_SOURCE), np.full(len(own), tile)
-        for records in self.records:
+        nodes = np.flatnonzero(own.group != _FINISHED)
+        source, group, row = np.full(len(nodes), tile), own.group[nodes], own.row[nodes]
+        for records in self.records[1:]:
             onward = np.empty(len(nodes), int)
-            for index in np.unique(group) if found else [tile]:
+            for index in np.unique(group):
                 record, here = records[index], np.flatnonzero(group == index)
                 for sender in np.unique(source[here]):
                     sent = here[source[here] == sender]
-                    ends = own if sender == _NO_SOURCE else record[f"destinations/{sender}"][row[sent]]
+                    ends = record[f"destinations/{sender}"][row[sent]]
                     onward[sent], row[sent] = ends.group, ends.row
                     if "water_level" in ends:
                         water_level[nodes[sent]] = np.maximum(water_level[nodes[sent]], ends.water_level)
                 ended = here[onward[here] == _FINISHED]
-                if len(ended) or not found:
+                if len(ended):
                     rows, inverse = np.unique(row[ended], return_inverse=True)
                     final_row[nodes[ended]] = sum(map(len, found)) + inverse
                     found.append(record["objects"][rows])
