@@ -67,6 +67,11 @@ class LocalFolder(Folder):
             if if_version is None:
                 put_in_place()
                 return b""
+            # A hard link takes only a free name, and so spares the turn. Not every file system has them.
+            if if_version == _version(None) and data is not None:
+                with suppress(OSError):
+                    put_in_place(os.link)
+                    return _version(data)
             with _turn_at(path):
                 if self.read_versioned(name)[1] != if_version:
                     return b""
@@ -168,17 +173,17 @@ def _if_present(function: Callable[[str], T], path: str) -> T | None:
 
 
 @contextmanager
-def _drafted(path: str, data: Iterable[bytes] | None, durable: bool) -> Iterator[Callable[[], None]]:
+def _drafted(path: str, data: Iterable[bytes] | None, durable: bool) -> Iterator[Callable[..., None]]:
     """Writes `data` beside `path`, and gives the function that puts it there in one step. None deletes."""
     folder = os.path.dirname(path)
     draft = f"{folder}/.{uuid4().hex}{UNFINISHED_SUFFIX}"
 
-    def put_in_place() -> None:
+    def put_in_place(give_name: Callable[[str, str], None] = os.replace) -> None:
         if data is None:
             with suppress(*_ABSENT):
                 os.unlink(path)
             return
-        os.replace(draft, path)
+        give_name(draft, path)
         if durable:
             _flush_folder(folder)
 

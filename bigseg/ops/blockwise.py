@@ -133,16 +133,17 @@ class Computed(Volume):
 
         counts = ceil_div(np.maximum(np.subtract(box.shape, self.thin_halo), 1), self.block)
         parts = [part.shifted(box.start) for part in Grid(box.shape, ceil_div(box.shape, counts))]
-        pieces = (halving_if_out_of_memory(fetch, self._join_octants, part) for part in parts)
         if len(parts) == 1:
-            return np.ascontiguousarray(next(pieces))
+            return np.ascontiguousarray(halving_if_out_of_memory(fetch, self._join_octants, box))
+        parts = [part for part in parts if not self.is_zero(part)]
+        pieces = (halving_if_out_of_memory(fetch, self._join_octants, part) for part in parts)
         return self._assemble(pieces, parts, box)
 
     def _join_octants(self, pieces: list[np.ndarray], box: Box) -> np.ndarray:
         return self._assemble(pieces, box.octants(), box)
 
     def _assemble(self, pieces: Iterable[np.ndarray], parts: list[Box], box: Box) -> np.ndarray:
-        whole = np.empty(box.shape, self.dtype)
+        whole = np.zeros(box.shape, self.dtype)
         for piece, part in zip(pieces, parts, strict=True):
             whole[part.within(box)] = piece
         return whole

@@ -10,6 +10,7 @@ import time
 import zipfile
 from pathlib import Path
 from types import SimpleNamespace
+from unittest import mock
 
 import numcodecs
 import numpy as np
@@ -56,8 +57,20 @@ def test_of_writers_that_race_none_is_lost():
 def test_the_turn_of_a_killed_writer_ends(monkeypatch):
     monkeypatch.setattr(local_folder, "ABANDONED_SECONDS", 0.1)
     os.mkdir("n.__lock")
-    folder = folder_at(".")
+    (folder := folder_at(".")).write("n", b"0")
     assert folder.write("n", b"1", if_version=folder.read_versioned("n")[1])
+    assert folder.entries() == ["n"]
+
+
+@pytest.mark.parametrize("has_hard_links", [True, False])
+def test_of_two_writers_that_found_no_file_only_the_first_writes(has_hard_links, monkeypatch):
+    if not has_hard_links:
+        monkeypatch.setattr(os, "link", mock.Mock(side_effect=PermissionError))
+    folder = folder_at(".")
+    absent = folder.read_versioned("n")[1]
+    version = folder.write("n", b"1", if_version=absent)
+    assert not folder.write("n", b"2", if_version=absent)
+    assert folder.read_versioned("n") == (b"1", version)
     assert folder.entries() == ["n"]
 
 
