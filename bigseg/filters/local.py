@@ -11,7 +11,7 @@ from bigseg.kernels.backend.arrays import Array
 from bigseg.kernels.filters.median import median
 from bigseg.kernels.filters.restoration import deconvolve, diffuse
 from bigseg.kernels.filters.smooth import gaussian_weights, rounded_to, smooth_floats
-from bigseg.methods.base import LONGEST_REACH, Stack
+from bigseg.ops.stack import LONGEST_REACH, Stack
 from bigseg.ops.statistics import grey_step, histogram_of
 from bigseg.options import Count, NonNegative, Positive, Window
 from bigseg.runtime.run import Run

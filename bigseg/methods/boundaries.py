@@ -12,13 +12,14 @@ from bigseg.kernels.filters.distance import Distances
 from bigseg.kernels.filters.morphology import box_maximum
 from bigseg.kernels.labelling.keys import SIXTEEN_BITS, Smoothing
 from bigseg.kernels.labelling.minima import IMPOSED_DEPTH, with_imposed_minima
-from bigseg.methods.base import Method, Stack
+from bigseg.methods.base import Method
 from bigseg.ops.background import find_background
 from bigseg.ops.blockwise import Filtered
 from bigseg.ops.contacts import with_contacts
 from bigseg.ops.flood import UNSMOOTHED, flood
 from bigseg.ops.merging import absorb_small, agglomerate
 from bigseg.ops.numbering import Labels, at_least, every, number
+from bigseg.ops.stack import Stack
 from bigseg.ops.statistics import extrema
 from bigseg.ops.volumes.probabilities import CERTAIN, Probabilities
 from bigseg.options import NonNegative

@@ -8,11 +8,12 @@ from typing import Annotated, Literal
 from bigseg.errors import BigsegError
 from bigseg.kernels.labelling.keys import KeyMaker, Levels
 from bigseg.log import log
-from bigseg.methods.base import Method, Stack
+from bigseg.methods.base import Method
 from bigseg.ops.background import find_background
 from bigseg.ops.flood import flood
 from bigseg.ops.markers import Seeds
 from bigseg.ops.numbering import Labels, at_least, number
+from bigseg.ops.stack import Stack
 from bigseg.ops.statistics import eight_bit_step, histogram_of, levels_of
 from bigseg.options import NonNegative, one_of
 from bigseg.runtime.run import Run

@@ -5,9 +5,10 @@ from statistics import median_low
 from typing import Annotated
 
 from bigseg.log import log
-from bigseg.methods.base import Method, Stack
+from bigseg.methods.base import Method
 from bigseg.ops.components import components
 from bigseg.ops.numbering import Labels, at_least, number
+from bigseg.ops.stack import Stack
 from bigseg.ops.statistics import otsu
 from bigseg.options import NonNegative, one_of
 from bigseg.runtime.run import Run

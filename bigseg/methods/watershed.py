@@ -1,6 +1,7 @@
 from bigseg.errors import BigsegError
-from bigseg.methods.base import Method, Stack
+from bigseg.methods.base import Method
 from bigseg.ops import Labels, relabel, watershed
+from bigseg.ops.stack import Stack
 from bigseg.runtime.run import Run
 from bigseg.wording import option
 

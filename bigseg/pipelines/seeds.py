@@ -80,17 +80,23 @@ class SeedPoints:
 
 
 def open_seeds(
-    seeding: Seeding, image: Any, source: Image, selection: Selection, is_regridded: bool = False
+    seeding: Seeding, image: Any, source: Image, selection: Selection, is_regridded: bool, is_moved: bool
 ) -> SeedLabels | SeedPoints:
     """`source` is the part of the user's `image` that `selection` chooses.
 
-    It `is_regridded` if the call's own filters gave it other voxels than the file has.
+    It `is_regridded` if the call's own filters gave it other voxels than the file has, and it `is_moved` if they also
+    gave the specimen other coordinates in µm.
     """
     whole, _ = open_uncut(image, selection)
     seeds = _as_table(seeding.seeds, whole)
     if is_table(seeds):
         placed = Selection(voxel_size=selection.voxel_size, origin=selection.origin).described(whole)
         points = read_points(seeds, "the table of seeds")
+        if is_moved:
+            raise BigsegError(
+                f"The filters deskew the image, so the points of {points.name} could be places in the raw stack or in "
+                "the straight one. Deskew the image first, and seed the result with points that were found in it."
+            )
         if is_regridded:
             _require_micrometres(points, seeding.units)
         return _placed_points(points, seeding.units, placed, source, selection)

@@ -14,11 +14,12 @@ from bigseg.io.selection import Selection
 from bigseg.io.volume import Volume
 from bigseg.io.writers.ome_zarr import Description
 from bigseg.log import log
-from bigseg.methods.base import Method, Stack
+from bigseg.methods.base import Method
 from bigseg.ops.numbering import Labels
+from bigseg.ops.stack import Stack
 from bigseg.ops.staging import staged
 from bigseg.options import split_options
-from bigseg.pipelines.filtering import Filters, is_on_new_voxels, read_through
+from bigseg.pipelines.filtering import Filters, is_on_new_voxels, moves_specimen, read_through
 from bigseg.pipelines.inputs import MaskInput, mask_volumes, note_missing_voxel_size, open_masked, stack_of
 from bigseg.pipelines.job import Job
 from bigseg.pipelines.results import Path, Product
@@ -53,6 +54,7 @@ class Subject:
             raise BigsegError(f"Give a method, such as bigseg.Mars(h=2, sigma=0.4), not {method!r}.")
         result, chosen = read_through(image, filters, selection)
         is_regridded = bool(filters) and is_on_new_voxels(result)
+        is_moved = is_regridded and moves_specimen(filters)
         base, placing = (result, chosen) if is_regridded else (image, selection)
         source, inside = open_masked(result, None if filters else mask, chosen, "channels" in method.inputs)
         if filters and mask is not None:
@@ -63,8 +65,10 @@ class Subject:
         if seeding:
             _require_suited(method, seeding)
         if seeding and seeding.seeds is not None:
-            seeds = open_seeds(seeding, base, source, placing, is_regridded)
+            seeds = open_seeds(seeding, base, source, placing, is_regridded, is_moved)
         subject = Subject(source, inside, seeds)
+        if is_moved:
+            _require_moved_alike(subject.inputs[1:], source)
         if is_regridded and selection.roi:
             _require_sized(subject.inputs[1:], source)
         return subject
@@ -124,6 +128,16 @@ def _require_suited(method: Method, seeding: Seeding) -> None:
         raise BigsegError(f"The method {method.name} takes no seeds. {others} do.")
     if seeding.seeds is None and seeding.units:
         raise BigsegError(f"{option('units')} is that of a table of points, and goes with {option('seeds')}.")
+
+
+def _require_moved_alike(overlaid: list[Image], moved: Image) -> None:
+    """Only its shape shows that a mask was deskewed too. One of the raw stack would be laid over the wrong places."""
+    for image in overlaid:
+        if image.volume_shape != moved.volume_shape:
+            raise BigsegError(
+                f"The filters deskew the image, so {image.name} must have the shape of their result, "
+                f"{moved.volume_shape}. Put it through the same filters, or filter the image first and segment that."
+            )
 
 
 def _require_sized(overlaid: list[Image], region: Image) -> None:

@@ -13,10 +13,10 @@ from scipy import ndimage
 from skimage.segmentation import watershed
 from support import cli, foam, labels_of, real_data, shards_of, snapshot
 from support.dying import die_after
+from support.seeded import flood_array
 from support.strategies import cases, without_ties
 
 import bigseg
-from bigseg.kernels.labelling.seeded import flood_array
 
 HUGE = 2**64 - 1
 VOXEL = (1.0, 0.5, 0.5)
@@ -328,3 +328,15 @@ def test_a_coarse_mask_spans_the_whole_file_also_with_a_region_and_a_filter():
     assert np.array_equal(labels, np.indices(labels.shape)[2] < 8)
     with pytest.raises(bigseg.BigsegError, match="over the whole image or over roi"):
         labels_of(RELIEF, bigseg.Threshold(level=0), filters=bigseg.Resample(), **options)
+
+
+def test_points_and_masks_of_the_raw_stack_are_refused_after_deskewing():
+    options = {"filters": bigseg.Deskew(angle=30), "voxel_size": VOXEL}
+    with pytest.raises(bigseg.BigsegError, match="raw stack or in the straight one"):
+        flooded(POINTS[:1] * VOXEL, units="um", **options)
+    # A shift of 24 voxels doubles the width, so the raw mask would pass for a coarse one.
+    doubling = {"filters": bigseg.Deskew(angle=60), "voxel_size": (48 / 7, 1, 1)}
+    with pytest.raises(bigseg.BigsegError, match="must have the shape of their result"):
+        labels_of(RELIEF, bigseg.Threshold(level=0), mask=RELIEF > 0, **doubling)
+    seeds = bigseg.filter(marked(POINTS, [1, 2, 3, 4]), bigseg.Deskew(angle=30, nearest=True), voxel_size=VOXEL)
+    assert np.unique(flooded(seeds, **options)).tolist() == [1, 2, 3, 4]

@@ -13,12 +13,11 @@ from bigseg.kernels.backend.table import Table
 _STROKE = 16  # voxels that are painted at once
 
 
-def interior(padded: Array) -> tuple[int, int, int, int, int, int]:
-    """How kernels walk a block that has a halo of one voxel: rows, height, width, both strides, first voxel."""
-    depth, height, width = (n - 2 for n in padded.shape)
-    row_stride = width + 2
-    plane_stride = row_stride * (height + 2)
-    return depth * height, height, width, plane_stride, row_stride, plane_stride + row_stride + 1
+def interior(padded: Array, halo: int = 1) -> tuple[int, int, int, int, int, int]:
+    """How kernels walk a block within its halo: rows, height, width, both strides, first voxel."""
+    depth, height, width = (n - 2 * halo for n in padded.shape)
+    plane_stride, row_stride, _ = strides(padded.shape)
+    return depth * height, height, width, plane_stride, row_stride, halo * (plane_stride + row_stride + 1)
 
 
 def runs_of(values: np.ndarray) -> Table:
@@ -62,8 +61,8 @@ class Runs:
     first_of_word: Array  # the run of each word's first voxel
 
     @staticmethod
-    def of(padded: Array) -> "Runs":
-        xp, layout = namespace(padded), interior(padded)
+    def of(padded: Array, halo: int = 1) -> "Runs":
+        xp, layout = namespace(padded), interior(padded, halo)
         rows, _, width = layout[:3]
         words = (width + WORD - 1) // WORD
         ends, counts = xp.empty(rows * words, np.uint32), xp.zeros(rows * words + 1, np.int32)
@@ -72,7 +71,7 @@ class Runs:
         total = int(first_of_word[-1])
         bounds, values = xp.zeros(total + 1, np.int32), xp.empty(total, padded.dtype)
         _list_runs(padded, ends, first_of_word, bounds, values, words, *layout)
-        shape = triple(n - 2 for n in padded.shape)
+        shape = triple(n - 2 * halo for n in padded.shape)
         return Runs(shape, first_of_word[::words].copy(), bounds, values, ends, first_of_word)
 
     @property
@@ -80,7 +79,7 @@ class Runs:
         return self.bounds[1:] - self.bounds[:-1]
 
     def values_at(self, padded_index: Array) -> Array:
-        """The values at voxels given by their index in the padded block."""
+        """The values at voxels given by their index in the block with a halo of one voxel."""
         found = namespace(self.values).empty(len(padded_index), self.values.dtype)
         _look_up(self.values, self.ends, self.first_of_word, padded_index, found, len(found), *self.shape[1:])
         return found
@@ -134,7 +133,8 @@ def _find_ends(
         at = first + row_start(row, height, plane_stride, row_stride)
         for word in range(words):
             left = width - word * WORD
-            bits = differences(labels, at + word * WORD, 1, left)
+            # Without a halo, nothing follows the last row.
+            bits = differences(labels, at + word * WORD, 1, left - np.int64(row == rows - 1))
             if left <= WORD:
                 bits |= np.int64(1) << (left - 1)
             ends[row * words + word] = np.uint32(bits)
@@ -181,7 +181,7 @@ def _paint(
             # Whole strokes spare the CPU its guesses at the ends of loops, and the next run paints over their excess.
             # Empty rows stay untouched, and so take no memory.
             if (value != 0) | (done > 0):
-                strokes = (stop - done + _STROKE - 1) // _STROKE
-                for x in range(done, np.int64(min(done + strokes * _STROKE, width))):
+                reach = min((stop - done + _STROKE - 1) // _STROKE * _STROKE, width - done)
+                for x in range(done, done + reach):
                     canvas[at + x] = value
             run, done = run + 1, stop

@@ -7,7 +7,6 @@ from bigseg.geometry import Box, Grid, Triple, ceil_div, minus, plus, times
 from bigseg.io.volume import Volume
 from bigseg.kernels.filters.downsample import first_of_each
 from bigseg.kernels.labelling.faces import ONE
-from bigseg.kernels.labelling.runs import runs_of
 
 
 class WholeNumbers(Volume):
@@ -62,11 +61,3 @@ class Sampled(Volume):
             wide = Box(times(part.start, self.step), plus(times(minus(part.stop, ONE), self.step), ONE))
             sample[cell.slices] = first_of_each(self.source.read(wide), self.step)
         return sample
-
-
-def look_up(labels: np.ndarray, ids: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """Each voxel's value, or 0 for a label that is not among the sorted `ids`. It searches once per run."""
-    runs = runs_of(labels)
-    rows = np.searchsorted(ids, runs.value)
-    rows[np.append(ids, ids.dtype.type(0))[rows] != runs.value] = len(ids)
-    return np.repeat(np.append(values, values.dtype.type(0))[rows], runs.length).reshape(labels.shape)

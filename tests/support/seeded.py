@@ -1,4 +1,4 @@
-"""The watershed from seeds of an array that fits in memory. `ops/watershed.py` explains it, and does it in blocks."""
+"""The watershed from seeds of an array that fits in memory. `ops/seeded.py` explains it, and does it in blocks."""
 
 import numpy as np
 
