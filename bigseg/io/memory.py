@@ -46,12 +46,6 @@ class HeldArray(Source):
     def read(self, region: tuple[slice, ...]) -> np.ndarray:
         return np.asarray(self.array[region])
 
-    def write(self, region: tuple[slice, ...], voxels: np.ndarray) -> None:
-        self.array[region] = voxels
-
-    def shard_sizes(self, region: tuple[slice, ...]) -> list[int]:
-        return []
-
     def is_zero(self, region: tuple[slice, ...]) -> bool:
         return isinstance(self.array, np.ndarray) and has_only_zeros(self.array[region])
 

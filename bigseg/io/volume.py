@@ -20,6 +20,10 @@ class Volume(ABC):
     def read(self, box: Box) -> np.ndarray:
         """The voxels of a box inside the volume: contiguous, in native byte order, and not to be changed."""
 
+    def paint(self, canvas: np.ndarray, box: Box, part: Box) -> None:
+        """Puts a part of the volume on a contiguous array that stands for `box`, and is still zero in that part."""
+        canvas[part.within(box)] = self.read(part)
+
     def is_zero(self, box: Box) -> bool:
         """True if the box is known, at little cost, to hold only zeros."""
         return False

@@ -1,7 +1,7 @@
 """Volumes that are computed from others as they are read, and so fuse into the stage that reads them."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from math import prod
 from typing import Any, TypeVar
@@ -126,26 +126,29 @@ class Computed(Volume):
         return own + super().reading_cost(self.clip(around))
 
     def read(self, box: Box) -> np.ndarray:
-        make = self.block_maker(box)
+        if len(self._blocks_of(box)) == 1:
+            return np.ascontiguousarray(self._on_host(self.block_maker(box), box))
+        voxels = np.zeros(box.shape, self.dtype)
+        self.paint(voxels, box, box)
+        return voxels
 
-        def fetch(part: Box) -> np.ndarray:
-            return to_host(make(part))
+    def paint(self, canvas: np.ndarray, box: Box, part: Box) -> None:
+        make = self.block_maker(part)
+        for block in self._blocks_of(part):
+            if not self.is_zero(block):
+                canvas[block.within(box)] = self._on_host(make, block)
 
+    def _blocks_of(self, box: Box) -> list[Box]:
         counts = ceil_div(np.maximum(np.subtract(box.shape, self.thin_halo), 1), self.block)
-        parts = [part.shifted(box.start) for part in Grid(box.shape, ceil_div(box.shape, counts))]
-        if len(parts) == 1:
-            return np.ascontiguousarray(halving_if_out_of_memory(fetch, self._join_octants, box))
-        parts = [part for part in parts if not self.is_zero(part)]
-        pieces = (halving_if_out_of_memory(fetch, self._join_octants, part) for part in parts)
-        return self._assemble(pieces, parts, box)
+        return [block.shifted(box.start) for block in Grid(box.shape, ceil_div(box.shape, counts))]
+
+    def _on_host(self, make: Callable[[Box], Array], block: Box) -> np.ndarray:
+        return halving_if_out_of_memory(lambda part: to_host(make(part)), self._join_octants, block)
 
     def _join_octants(self, pieces: list[np.ndarray], box: Box) -> np.ndarray:
-        return self._assemble(pieces, box.octants(), box)
-
-    def _assemble(self, pieces: Iterable[np.ndarray], parts: list[Box], box: Box) -> np.ndarray:
-        whole = np.zeros(box.shape, self.dtype)
-        for piece, part in zip(pieces, parts, strict=True):
-            whole[part.within(box)] = piece
+        whole = np.empty(box.shape, self.dtype)
+        for piece, octant in zip(pieces, box.octants(), strict=True):
+            whole[octant.within(box)] = piece
         return whole
 
 

@@ -147,16 +147,24 @@ def write_to_memory(run: Run, description: Description, volumes: list[Volume]) -
         volume, frame = volumes[position], frames[position]
         if isinstance(volume, Recoded) and volume.source.is_in_memory and volume.dtype == dtype:
             parts = slabs(volume.shape)
-            task = partial(_write_in_place, volume, parts, held, frame)
+            task = partial(_recode_in_place, volume, parts, held, frame)
             run.map("write", task, parts, reads=[volume], voxels=prod(volume.shape))
         else:
-            write_shards(run, "write", ShardWriter(volume, grid, frame, [(held, level.step)]), files=0)
+            task = partial(_paint_in_place, volume, grid, held, frame)
+            cost = Cost(host_memory=dtype.itemsize * grid.largest.size)
+            run.map("write", task, grid, cost=cost, reads=[volume], voxels=prod(volume.shape))
 
     run.each(write_frame, range(len(volumes)))
     return run.decide(lambda: held.array)
 
 
-def _write_in_place(volume: Recoded, parts: Grid, held: HeldArray, frame: tuple[int, ...], index: int) -> Sections:
+def _paint_in_place(volume: Volume, parts: Grid, held: HeldArray, frame: tuple[int, ...], index: int) -> Sections:
+    if not volume.is_zero(parts[index]):
+        volume.paint(held.array[frame], Box.whole(volume.shape), parts[index])
+    return {}
+
+
+def _recode_in_place(volume: Recoded, parts: Grid, held: HeldArray, frame: tuple[int, ...], index: int) -> Sections:
     if not volume.is_zero(parts[index]):
         volume.read(parts[index], out=held.array[frame][parts[index].slices])
     return {}
@@ -199,14 +207,13 @@ class ShardWriter:
     volume: Volume
     grid: Grid | SparseGrid
     frame: tuple[int, ...]
-    targets: Sequence[tuple[ZarrArray | HeldArray, Triple]]
+    targets: Sequence[tuple[ZarrArray, Triple]]
     shrink: Shrink = first_of_each
     reuse: _Reuse | None = None
 
     def __call__(self, index: int) -> Sections:
         if self.reuse and self.reuse.covers(self.grid[index]):
             for (array, _), twin, region in zip(self.targets, self.reuse.twins, self._regions(index), strict=True):
-                assert isinstance(array, ZarrArray)
                 array.copy_from(twin, region)
         elif not self.volume.is_zero(self.grid[index]):
             voxels = self.volume.read(self.grid[index])

@@ -60,6 +60,7 @@ class Progress:
         What the job does, such as "segment cells".
     fraction : float
         The estimated share of the whole job that is done, from 0 to 1. This is the number for a progress bar.
+        It steps back if a stage proves much longer than planned.
     stage : str
         The name of the stage, such as "flood".
     done, total : int

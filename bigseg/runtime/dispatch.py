@@ -142,7 +142,8 @@ class _Batch:
         self._failures: dict[str, BaseException] = {}
         steps = [stage.step for stage in stages]
         name = ", ".join(dict.fromkeys(step.name for step in steps))
-        self._progress = Progress(name, sum(step.tasks for step in steps), sum(step.voxels for step in steps))
+        tasks, voxels = sum(step.tasks for step in steps), sum(step.voxels for step in steps)
+        self._progress = Progress(name, tasks, voxels, seconds=sum(step.cost.seconds for step in steps))
 
     def run(self) -> dict[str, BaseException]:
         """Returns the error of each job that has failed."""

@@ -13,6 +13,8 @@ from bigseg.runtime import callbacks
 from bigseg.runtime.callbacks import Callback, CallbackLike, Cancelled, Message, ProgressFunction, Start
 from bigseg.runtime.display import Display
 
+_LEEWAY = 1.1  # by which the stages may exceed the plan before the bar steps back
+
 
 class Reporter:
     """Each call has one. The caller's own callback takes the place of the progress bar."""
@@ -38,6 +40,12 @@ class Reporter:
 
     def expect(self, seconds: float) -> None:
         self._expected_seconds = max(self._expected_seconds, self._started_seconds + seconds)
+
+    def make_room_for(self, seconds: float) -> None:
+        """A plan assumes usual data, and a stage may prove far longer: small nuclei are enlarged, for instance."""
+        if self.done_seconds + seconds > _LEEWAY * max(self._expected_seconds, self._started_seconds):
+            self._started_seconds += seconds
+            self._expected_seconds += seconds if self._expected_seconds else 0
 
     @contextmanager
     def job(self, event: Start) -> Iterator[None]:
@@ -99,11 +107,12 @@ class Progress:
     As a context manager it counts work that no plan foresees, such as the steps of a training, and leads the bar.
     """
 
-    def __init__(self, stage: str, tasks: int, voxels: int, unit: str = "tasks") -> None:
+    def __init__(self, stage: str, tasks: int, voxels: int, unit: str = "tasks", seconds: float = 0) -> None:
         self.stage, self.tasks, self.voxels, self.unit = stage, tasks, voxels, unit
         self.done = self.reused = 0
         self._started = time.monotonic()
         self._reporter = _current.get() or Reporter(None, verbose=False)
+        self._reporter.make_room_for(seconds)
 
     def advance(self, computed: int, reused: int, planned_seconds: float = 0) -> None:
         self.done += computed + reused

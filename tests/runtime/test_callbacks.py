@@ -13,6 +13,7 @@ from support import Recorder, foam, labels_of, shards_of
 
 import bigseg
 from bigseg import Callback, Cancelled
+from bigseg.cost import Cost
 from bigseg.runtime import display
 
 IMAGE, METHOD = foam((16, 64, 64)), bigseg.Mars(h=5, sigma=0.5)
@@ -33,6 +34,21 @@ def test_a_callback_hears_the_plan_every_stage_and_the_findings():
     assert fractions == sorted(fractions)
     assert fractions[0] == 0 and fractions[-1] == pytest.approx(1)
     assert f"Found {labels.max()} object(s)." in [message.text for message in run.messages]
+
+
+def test_the_bar_is_not_full_while_a_stage_runs_that_is_far_longer_than_planned():
+    class Surprising(bigseg.Method):
+        name = "surprising"
+
+        def segment(self, run, stack):
+            seconds = run.decide(lambda: 100, assume=0)
+            run.map("long", lambda index: {}, range(10), cost=Cost(host_seconds=seconds))
+            return METHOD.segment(run, stack)
+
+    labels_of(IMAGE, Surprising(), callback=(run := Recorder()))
+    for event in run.progress:
+        if event.stage == "long":
+            assert event.fraction == pytest.approx(event.done / event.total, abs=0.01)
 
 
 def test_a_function_is_a_callback_and_is_called_in_the_callers_thread():
