@@ -18,7 +18,7 @@ from bigseg.io.layout import Level
 from bigseg.io.volume import Volume
 from bigseg.io.zarr_arrays import ZarrArray
 from bigseg.io.zarr_metadata import array_files
-from bigseg.kernels.labelling.runs import runs_of
+from bigseg.kernels.backend.table import Table
 
 NAME = "removed"
 REMOVED_FORMAT = 1
@@ -45,8 +45,8 @@ def runs_entry(boxes: Grid, dtype: np.dtype, texts: list[list[str]]) -> Entry:
     return {"format": REMOVED_FORMAT, **layout, "runs": texts}
 
 
-def as_text(cells: np.ndarray) -> str:
-    runs = runs_of(cells)
+def as_text(runs: Table) -> str:
+    """From the `length` and the `value` of a box's runs."""
     if not runs.value.any():
         return ""
     return b64encode(zlib.compress(runs.length.astype(_LENGTH).tobytes() + runs.value.tobytes(), level=1)).decode()

@@ -131,11 +131,11 @@ class _Reader:
         return (sums.last - sums.start < self._longest).all(axis=1)
 
     def _held(self, box: Box) -> list[Volume]:
-        return [self.labels.held(box.grown(ONE)), *(channel.held(box) for channel in self.channels)]
+        return [volume.held(box) for volume in (self.labels, *self.channels)]
 
     def _read(self, labels: Volume, channels: list[Volume], box: Box) -> tuple[Any, list[Any]]:
-        padded = upload(labels.read_padded(box.grown(ONE)), self.device)
-        return padded, [upload(channel.read(box), self.device) for channel in channels]
+        ids, *values = (upload(volume.read(box), self.device) for volume in (labels, *channels))
+        return ids, values
 
 
 def _box_around(objects: Table) -> Box:

@@ -1,21 +1,23 @@
 """What the objects of a label volume measure, and which of them touch. An object may span any number of tiles."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
 from math import prod
 from typing import Any
 
-from bigseg.geometry import Box, Spacing, border_faces, plus
-from bigseg.io.volume import Volume
+import numpy as np
+
+from bigseg.geometry import Box, Spacing, border_faces, triple
+from bigseg.io.volume import Excerpt, Volume
 from bigseg.kernels.backend.arrays import Array
 from bigseg.kernels.backend.table import Table
 from bigseg.kernels.labelling.faces import ONE
-from bigseg.kernels.measure.moments import add_objects, object_sums
+from bigseg.kernels.measure.moments import add_objects, filled_box, object_sums
 from bigseg.kernels.measure.overlap import add_overlaps
 from bigseg.kernels.measure.walls import count_contacts
 from bigseg.ops.blockwise import map_blocks
-from bigseg.ops.census import NO_CENSUS, Census, add_borders, add_censuses, border_of, census_of
+from bigseg.ops.census import NO_CENSUS, Border, Census, add_borders, add_censuses, border_of, census_of
 from bigseg.ops.exchange import NO_SAMPLE, Parts, Ranges, Sampler, add_each, add_samples, regrouped
 from bigseg.ops.slabs import tiling_for
 from bigseg.runtime.gpu.devices import Device, upload
@@ -49,6 +51,25 @@ class Survey:
         return Parts.of(self.tiles, _CONTACTS)
 
 
+@dataclass(frozen=True)
+class _Asked:
+    """What is to be measured in each block."""
+
+    names: tuple[str, ...]  # of the label volumes, beginning with WHOLE
+    spacing: Spacing | None
+    with_contacts: bool  # in the volume WHOLE
+
+    def tables(self, box: Box, labels: Iterable[Array], channels: list[Array]) -> dict[str, Table]:
+        """The `labels` have a halo of one voxel, and the channels none."""
+        tables: dict[str, Table] = {}
+        for name, padded in zip(self.names, labels, strict=True):
+            if name != _CONTACTS:
+                tables[name] = object_sums(padded, box, channels, self.spacing if name == WHOLE else None)
+            if name == (WHOLE if self.with_contacts else _CONTACTS):
+                tables[_CONTACTS] = count_contacts(padded, len(tables[WHOLE]))
+        return tables
+
+
 def survey(
     run: Run,
     labels: Volume,
@@ -75,7 +96,7 @@ def survey(
     if tissue and tissue is not labels:
         named[_CONTACTS] = tissue
     volumes = [*named.values(), *channels]
-    of_block = partial(_of_block, list(named), spacing, tissue is labels, run.device)
+    of_block = partial(_of_block, _Asked(tuple(named), spacing, tissue is labels), run.device)
     memory = 3 * sum(volume.dtype.itemsize for volume in volumes) + _WORKING_BYTES
     sections = partial(_sections, Sampler.usual())
     tiling = tiling_for(run, volumes, ONE)
@@ -93,26 +114,36 @@ def ranges_for(run: Run, volume: Volume, *samples: Table) -> Ranges:
     return run.decide(partial(Ranges.of, *samples), assume=Ranges.assumed(prod(volume.shape)))
 
 
-def _of_block(
-    names: list[str], spacing: Spacing | None, with_contacts: bool, device: Device, box: Box, *volumes: Volume
-) -> list[Any]:
+def _of_block(asked: _Asked, device: Device, box: Box, *volumes: Volume) -> list[Any]:
     """The block's tables by name, and its `Border`."""
-    named, channels = dict(zip(names, volumes, strict=False)), volumes[len(names) :]
-    if all(volume.is_zero(volume.clip(box.grown(ONE))) for volume in named.values()):
-        box = Box(box.start, plus(box.start, ONE))  # One voxel gives the same empty tables.
+    named, channels = volumes[: len(asked.names)], volumes[len(asked.names) :]
+    # They are read twice, and even in memory a read may be a copy.
+    named = tuple(Excerpt(volume, box.grown(ONE)) for volume in named)
+    box = _around_objects(box, named)
+    if not box.size:
+        return [_empty_tables(asked, *(volume.dtype for volume in volumes)), Border()]
+    # The mirrored halo makes no contact and no surface at the volume's border.
+    padded = (upload(volume.read_padded(box.grown(ONE)), device) for volume in named)
+    tables = asked.tables(box, padded, [upload(channel.read(box), device) for channel in channels])
+    return [tables, border_of(map(named[0].read, border_faces(box, named[0].shape)))]
 
-    def padded(volume: Volume) -> Array:
-        # The mirrored halo makes no contact and no surface at the volume's border.
-        return upload(volume.read_padded(box.grown(ONE)), device)
 
-    values = [upload(channel.read(box), device) for channel in channels]
-    labels, tissue = named.pop(WHOLE), named.pop(_CONTACTS, None)
-    tables = {name: object_sums(padded(volume), box, values, None) for name, volume in named.items()}
-    block = padded(labels)
-    tables[WHOLE] = object_sums(block, box, values, spacing)
-    if tissue or with_contacts:
-        tables[_CONTACTS] = count_contacts(padded(tissue) if tissue else block, len(tables[WHOLE]))
-    return [tables, border_of(map(labels.read, border_faces(box, labels.shape)))]
+def _around_objects(box: Box, volumes: Sequence[Volume]) -> Box:
+    """The part of a box that holds the objects of all the volumes, and the background that touches them."""
+    near, corners = volumes[0].clip(box.grown(ONE)), []
+    for volume in volumes:
+        if not volume.is_zero(near) and (filled := filled_box(volume.read(near))).size:
+            corners += [filled.start, filled.stop]
+    if not corners:
+        return Box(box.start, box.start)
+    return Box(triple(np.min(corners, axis=0)), triple(np.max(corners, axis=0))).shifted(near.start).grown(ONE) & box
+
+
+@lru_cache
+def _empty_tables(asked: _Asked, *dtypes: np.dtype) -> dict[str, Table]:
+    """Those of one voxel of background."""
+    padded = (np.zeros((3, 3, 3), dtype) for dtype in dtypes[: len(asked.names)])
+    return asked.tables(Box.whole(ONE), padded, [np.zeros(ONE, dtype) for dtype in dtypes[len(asked.names) :]])
 
 
 def _add(blocks: Sequence[dict[str, Table]]) -> dict[str, Table]:

@@ -6,18 +6,20 @@ from functools import partial
 import numpy as np
 
 from bigseg.cost import Cost
-from bigseg.geometry import Box, Grid, plus, three, triple
+from bigseg.geometry import Box, Grid, coordinates, flat_index, triple
 from bigseg.io.volume import Volume
 from bigseg.kernels.backend.table import Table
-from bigseg.kernels.labelling.faces import ONE
-from bigseg.kernels.measure.groups import Groups, distinct
+from bigseg.kernels.measure.groups import Groups, distinct, order_by
 from bigseg.kernels.measure.moments import add_objects
 from bigseg.kernels.measure.overlap import add_overlaps
 from bigseg.ops.exchange import NO_SAMPLE, Parts, Ranges, Sampler, add_samples, regrouped, summarised
 from bigseg.ops.object_table import ObjectTable
 from bigseg.ops.objects import ranges_for
+from bigseg.ops.slabs import tiling_for
 from bigseg.runtime.run import Run
 from bigseg.runtime.scratch.records import Sections
+
+_POINTS_PER_OBJECT = 8  # An object's measurements take as much room as so many points.
 
 
 def parents_of_objects(run: Run, pairs: Parts, ranges: Ranges) -> ObjectTable:
@@ -36,17 +38,20 @@ class TiledPoints:
 
     @staticmethod
     def of(run: Run, points: Parts, volume: Volume) -> "TiledPoints":
-        """The points have the columns label, row, frame (the index of their time point) and voxel (Z, Y, X)."""
-        tiles = run.tiling(volume.shape).tiles
+        """The points have the columns label, row, frame, voxel and is_inside.
+
+        The frame is the index of their time point, and the voxel is the `flat_index` of the volume's nearest.
+        """
+        tiles = tiling_for(run, [volume]).tiles
         points = points.map(partial(_with_place, tiles))
-        draw = partial(_sample, Sampler.usual())
+        draw = partial(_sample, _sampler())
         sample = summarised(run, "place points", points, draw, add_samples, assume=NO_SAMPLE)
         ranges = ranges_for(run, volume, sample)
         return TiledPoints(regrouped(run, "by tile", points, ranges, "place"), ranges, tiles)
 
     def parents(self, run: Run, frame: int, volume: Volume) -> ObjectTable:
         """The columns label, parent and share for the points of one time point. `volume` has its parents."""
-        task = partial(self._of_tile, Sampler.usual(), frame, volume)
+        task = partial(self._of_tile, _sampler(), frame, volume)
         cost = self.ranges.cost + Cost(host_memory=2 * volume.dtype.itemsize * self.tiles.largest.size)
         tiles = run.map("relate", task, self.tiles, cost=cost, reads=[volume])
         ranges = ranges_for(run, volume, run.fold("relate sum", tiles, add_samples, "sample", assume=NO_SAMPLE))
@@ -56,11 +61,9 @@ class TiledPoints:
     def _of_tile(self, sampler: Sampler, frame: int, volume: Volume, index: int) -> Sections:
         place = frame * len(self.tiles) + index
         points = self.parts[int(self.ranges.part_of(place))]
-        points = points[points.place == place]
-        parents, is_inside = np.zeros(len(points), volume.dtype), self.tiles[index].holds(three(points.voxel.T))
-        if len(voxels := points.voxel[is_inside]):
-            box = Box(triple(voxels.min(axis=0)), plus(voxels.max(axis=0), ONE))
-            parents[is_inside] = volume.read(box)[tuple((voxels - box.start).T)]
+        if not (is_here := points.place == place).all():
+            points = points[is_here]
+        parents = _values_at(volume, self.tiles[index], points.voxel) * points.is_inside
         rows = points.only("label", "row").having(parent=parents)
         return {"rows": rows, "sample": sampler.objects(rows.row, rows.label)}
 
@@ -83,9 +86,22 @@ def _largest_overlaps(pairs: Table) -> Table:
     return Table(label=children.ids[1:], parent=children.pick(is_largest, pairs.second)[1:], share=shared / sizes)
 
 
+def _sampler() -> Sampler:
+    return Sampler(_POINTS_PER_OBJECT * Sampler.usual().objects_per_part)
+
+
 def _with_place(tiles: Grid, points: Table) -> Table:
-    nearest = points.voxel.clip(0, np.subtract(tiles.shape, 1))
-    return points.having(place=points.frame * len(tiles) + tiles.cell_of(three(nearest.T)))
+    return points.having(place=points.frame * len(tiles) + tiles.cell_of_voxel(points.voxel))
+
+
+def _values_at(volume: Volume, tile: Box, voxels: np.ndarray) -> np.ndarray:
+    """Of a stored tile, only the box around the voxels is read."""
+    if not len(voxels):
+        return np.empty(0, volume.dtype)
+    position = coordinates(voxels, volume.shape)
+    if not volume.is_in_memory:
+        tile = Box(triple(each.min() for each in position), triple(each.max() + 1 for each in position))
+    return volume.read(tile).take(flat_index(position, tile.shape) - flat_index(tile.start, tile.shape))
 
 
 def _sample(sampler: Sampler, points: Table) -> Table:
@@ -93,7 +109,7 @@ def _sample(sampler: Sampler, points: Table) -> Table:
 
 
 def _in_order(points: Table) -> Table:
-    points = points[np.lexsort((points.row, points.label))]
+    points = points[order_by(points.label, points.row)]
     return points.only("label", "parent").having(share=(points.parent != 0).astype(np.float64))
 
 

@@ -12,7 +12,7 @@ from bigseg.runtime.run import Run
 
 # A task's fixed costs are as high as those of reading a million voxels, so it takes several small shards' worth.
 _MOST_SHARDS, _MOST_VOXELS = 8, 2**24
-_SLICES_PER_HALO = 8  # Thinner slabs would be mostly halo.
+_SLICES_PER_HALO = 4  # Thinner slabs would be mostly halo.
 
 
 @dataclass(frozen=True)

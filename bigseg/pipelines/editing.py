@@ -223,7 +223,8 @@ class _Work:
         """Deleted cells are measured with the others, so that they count as neighbours."""
         columns, inventory = self.condition.columns if self.condition else (), None
         if set(columns) <= {*COLUMNS, "volume"}:
-            inventory = Inventory.take(run, cells)
+            # Runs pay if the labels would have to be decoded again, or be read twice more.
+            inventory = Inventory.take(run, cells, with_runs=self.removes or not cells.is_in_memory)
             objects = inventory.table(run)
         else:
             tissue = with_removed(self.source, self.source.frames[index], cells)
@@ -232,7 +233,8 @@ class _Work:
         kept = objects.map(
             run, "choose", partial(_kept, self.condition, self.editing.drop_border, replay, voxel_volume)
         )
-        labels = Chosen(cells, kept.numbered(run), "number") if self.editing.renumber else Chosen(cells, kept, "label")
+        ids, column = (kept.numbered(run), "number") if self.editing.renumber else (kept, "label")
+        labels = Chosen(cells, ids, inventory, column)
         counts = int(objects.sizes(run).sum()), int(kept.sizes(run).sum())
         return _Outcome(labels, LeftOut(cells, kept, inventory), counts)
 

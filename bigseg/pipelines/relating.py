@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from bigseg.errors import BadVoxels, BigsegError
-from bigseg.geometry import Box, Triple, three
+from bigseg.geometry import Box, flat_index, three
 from bigseg.io.image import Image
 from bigseg.io.points import Points, read_point_pieces
 from bigseg.io.selection import Selection
@@ -140,10 +140,10 @@ class _PointTable:
         for points in read_point_pieces(self.data, "the children"):
             voxels = self._voxels(points, is_first=not pieces)
             numbers = np.arange(rows, rows + len(points)) + 1
-            piece = Table(label=_ids(points, numbers), row=numbers, time=points.times, voxel=voxels)
+            piece = Table(label=_ids(points, numbers), row=numbers, time=points.times, **vars(voxels))
             pieces.append(Parts.of(run.share("points", {"rows": piece}), "rows"))
             times, rows = np.union1d(times, points.times), rows + len(points)
-            inside += int(Box.whole(self.volume.volume_shape).holds(three(voxels.T)).sum())
+            inside += int(voxels.is_inside.sum())
         is_region = self.volume.corner is not None
         if rows and not inside and not is_region:
             raise BadVoxels(
@@ -154,18 +154,20 @@ class _PointTable:
             fate = "are left out" if is_region else "have no parent"
             log.warning(f"{rows - inside:,} of the {rows:,} points lie outside {self.volume.name}, and {fate}.")
         times, frames = self._frames(points, times)
-        kept_within = self.volume.volume_shape if is_region else None
-        return Parts.chained(pieces).map(partial(_in_frames, times, frames, kept_within))
+        return Parts.chained(pieces).map(partial(_in_frames, times, frames, is_region))
 
-    def _voxels(self, points: Points, is_first: bool) -> np.ndarray:
-        """The index of each point's voxel."""
+    def _voxels(self, points: Points, is_first: bool) -> Table:
+        """The nearest `voxel` to each point, as its `flat_index`, and whether the point `is_inside` the volume."""
         volume = self.volume
         require_same_dimensions([points], volume)
         if is_first or any(volume.voxel_size):  # Without a voxel size it only checks and warns, and once is enough.
             [points] = in_common_units({"": points}, self.options.units, volume, self.selection).values()
-        indices = np.floor((points.positions - volume.origin) / volume.steps + 0.5)
-        indices[:, 0] *= points.has_depth
-        return indices.clip(-1, volume.volume_shape).astype(np.int64)
+        axes = zip(points.positions.T, volume.origin, volume.steps, strict=True)
+        indices = [np.floor((positions - origin) / step + 0.5) for positions, origin, step in axes]
+        indices[0] *= points.has_depth
+        shape = volume.volume_shape
+        nearest = (index.clip(0, size - 1).astype(np.int64) for index, size in zip(indices, shape, strict=True))
+        return Table(voxel=flat_index(nearest, shape), is_inside=Box.whole(shape).holds(three(indices)))
 
     def _frames(self, like: Points, times: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Those of the table's times that the volume has, and the index of each among the volume's."""
@@ -187,9 +189,8 @@ def _ids(points: Points, row_numbers: np.ndarray) -> np.ndarray:
     return ids.astype(np.int64)
 
 
-def _in_frames(times: np.ndarray, frames: np.ndarray, kept_within: Triple | None, points: Table) -> Table:
+def _in_frames(times: np.ndarray, frames: np.ndarray, is_region: bool, points: Table) -> Table:
     """The points of the chosen time points and region."""
-    if kept_within:
-        points = points[Box.whole(kept_within).holds(three(points.voxel.T))]
     rows = rows_of(times, points.time)
-    return points.only("label", "row", "voxel")[rows >= 0].having(frame=frames[rows[rows >= 0]])
+    is_kept = (rows >= 0) & points.is_inside if is_region else rows >= 0
+    return points.without("time")[is_kept].having(frame=frames.take(rows[is_kept]))

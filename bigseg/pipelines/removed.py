@@ -16,7 +16,10 @@ from bigseg.io.image import Image
 from bigseg.io.layout import Level, shard_shape
 from bigseg.io.views import Pose, Resampled
 from bigseg.io.volume import Volume
+from bigseg.kernels.labelling.runs import runs_of
 from bigseg.log import log
+from bigseg.ops.editing.choosing import LeftOut
+from bigseg.ops.editing.inventory import boxes_of
 from bigseg.ops.write import ShardWriter, created, write_shards
 from bigseg.runtime.run import Run
 from bigseg.runtime.scratch.records import Sections
@@ -84,6 +87,7 @@ def store_removed(
     level = Level(shape, shard_shape(shape), is_sharded=ngff != "0.4")
     boxes = Grid(shape, level.pitch)
     if group is None:
+        boxes = boxes_of(frames[0].before) if isinstance(frames[0], Removed) else boxes
         texts = run.each(partial(_as_texts, run, boxes), frames)
         if sum(len(text) for own in texts for text in own) > _LONGEST_RECORD:
             raise BigsegError("So many cells are removed that only NAME.zarr has room to note where they were.")
@@ -111,7 +115,12 @@ def _as_texts(run: Run, boxes: Grid, cells: Volume) -> list[str]:
 
 
 def _as_text(cells: Volume, boxes: Grid, index: int) -> Sections:
-    return {"text": "" if cells.is_zero(boxes[index]) else removed.as_text(cells.read(boxes[index]))}
+    box = boxes[index]
+    if cells.is_zero(box):
+        return {"text": ""}
+    if isinstance(cells, Removed) and isinstance(cells.dropped, LeftOut) and not cells.earlier:
+        return {"text": removed.as_text(cells.dropped.runs_in(box))}
+    return {"text": removed.as_text(runs_of(cells.read(box)))}
 
 
 class _Tissue(Volume):

@@ -13,6 +13,7 @@ import numpy as np
 from bigseg.errors import BigsegError
 from bigseg.io.folder import Folder
 from bigseg.io.image import Image
+from bigseg.io.locations import folder_at
 from bigseg.io.parquet import DataFrame, in_memory, is_large, is_lazy, join_parquet, read_parquet
 from bigseg.io.tables import encode_table, is_parquet
 from bigseg.kernels.backend.table import Table
@@ -124,7 +125,7 @@ def deliver_table(run: Run, parts: FrameParts, file: ResultFile | None, session:
 
 def join_tables(files: Mapping[str, Path], column: str = "file") -> DataFrame:
     """Parquet results as one table, whose first `column` has their names. It is pandas or Dask, by its size."""
-    return join_parquet({name: Folder.at(path) for name, path in files.items()}, column)
+    return join_parquet({name: folder_at(path) for name, path in files.items()}, column)
 
 
 def write_table(file: ResultFile, table: DataFrame) -> None:
@@ -167,7 +168,7 @@ def _encoded(parts: FrameParts, chosen: np.ndarray, suffix: str, index: int) -> 
 def _temporary_folder(session: Session) -> Folder:
     """A folder that lasts until Python ends. It is a workspace, so that a later run removes it after a crash."""
     scratch = session.execution.scratch
-    parent = Folder.at(scratch) if scratch else cache_folder()
+    parent = folder_at(scratch) if scratch else cache_folder()
     workspace = Workspace(parent / f"bigseg-{uuid4().hex}", "table", "a table")
     atexit.register(_remove, workspace)
     return workspace.begin((1, 1, 1), None, insist=False, can_continue=False)[1]

@@ -98,6 +98,7 @@ def _edit(device):
     labels = IMAGE[:, :, :40] // 64 * (IMAGE[:, :, 40:80] % 9 > 0)
     options = {"renumber": True, "background": 0, "block": (8, 16, 24), "device": device}
     return [
+        bigseg.edit(labels, keep="label != 2", **options).values,
         bigseg.edit(labels, grow=1.5, **options).values,
         bigseg.edit(labels.astype(np.uint64) << 40, fill_holes=True, **options).values,
     ]

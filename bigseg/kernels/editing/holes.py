@@ -44,7 +44,8 @@ def _touch(
         node = nodes[run]
         if node < 0:
             continue
-        if (below[node] != _NONE) & (below[node] + _ONE < ~complement[node]):
+        lowest, highest = below[node] + _ONE, ~complement[node]
+        if (lowest != 0) & (min(lowest, highest) != highest):  # On the GPU, `<` takes uint64 for signed.
             continue  # It is open already, as the medium soon is.
         length = np.int64(lengths[run])
         row = (stops[run] - length) // width

@@ -7,9 +7,11 @@ from bigseg.kernels.backend.bits import WORD, differences, lowest_bit
 from bigseg.kernels.backend.jit import Helper, Kernel, atomic_add, thread, threads
 from bigseg.kernels.backend.pairs import collect_pairs, has_room, scatter, value_index
 from bigseg.kernels.backend.table import Table
+from bigseg.kernels.labelling.runs import Runs
 from bigseg.kernels.measure.overlap import in_32_bits
 
 _SEGMENT = 1024  # voxels that one thread walks
+_PIECE = 2**19  # voxels that stay in the cache while their runs are found and listed
 _STRIP = 16  # voxels that are passed over at once if all are background
 _VOXELS_PER_SLOT = 512  # at first; the table of ids grows if objects are smaller
 _SMALL_TABLE = 2**12  # entries
@@ -32,6 +34,21 @@ def objects_in(labels: Array) -> Table:
     objects = Table(label=found.astype(labels.dtype) if ids is None else ids[found], voxels=voxels.view(np.int64))
     objects = objects[objects.label != 0]
     return objects[np.argsort(objects.label)]
+
+
+def object_runs(labels: np.ndarray) -> Table:
+    """The `start` in raster order, the `length` and the `label` of each run that is no background."""
+    flat, pieces = labels.reshape(1, 1, -1), []
+    for start in range(0, labels.size, _PIECE):
+        runs = Runs.of(flat[:, :, start : start + _PIECE], halo=0)
+        piece = Table(start=runs.bounds[:-1] + start, length=runs.lengths, label=runs.values)
+        pieces.append(piece[piece.label != 0])
+    return Table.concat(pieces)
+
+
+def paint_runs(runs: Table, ids: Array, canvas: Array) -> None:
+    """Paints a canvas of zeros. A run has a `start` in raster order, a `length`, and an `object` among the `ids`."""
+    _paint_runs(canvas, runs.start, runs.length, runs.object, ids, len(runs))
 
 
 def relabel(
@@ -85,6 +102,16 @@ def _count_ids(codes: Array, count: int, skipped: int, table: Array, slots: int)
                     _add_run(table, slots, codes[end], skipped, end + 1 - since)
                     since, ends = end + 1, ends & (ends - 1)
             _add_run(table, slots, codes[last], skipped, last + 1 - since)
+
+
+@Kernel
+def _paint_runs(canvas: Array, starts: Array, lengths: Array, objects: Array, ids: Array, runs: int) -> None:
+    for run in range(thread(), runs, threads()):
+        label = ids[objects[run]]
+        if label != 0:
+            start = np.int64(starts[run])
+            for voxel in range(start, start + np.int64(lengths[run])):
+                canvas[voxel] = label
 
 
 @Helper

@@ -1,12 +1,14 @@
-"""The rows of a table, grouped by the object that they belong to. All of it runs on the host."""
+"""The rows of a table, grouped by the object that they belong to."""
 
 from typing import Any
 
 import numpy as np
 
+from bigseg.kernels.backend.arrays import Array, namespace
 from bigseg.kernels.backend.table import Table
 
 EVERY_ROW = slice(None)
+_MANY_ROWS, _REPEATS = 2**12, 4  # from which it pays to search for each distinct id only once
 _MOST_UNUSED_IDS = 4  # for each row; ids that are denser than this are ranked without sorting
 
 
@@ -14,7 +16,7 @@ class Groups:
     """Group 0 is the background, also where that has no rows. The objects follow in the order of their `ids`."""
 
     def __init__(self, ids: np.ndarray) -> None:
-        self.ids, self.of_row = _ranked(ids)
+        self.ids, self.of_row = ranked(ids)
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -98,28 +100,34 @@ def rows_of(sorted_ids: np.ndarray, wanted: np.ndarray) -> np.ndarray:
     """Where each wanted id stands among the sorted ones, or −1. The two may be of different types."""
     if not len(sorted_ids):
         return np.full(len(wanted), -1)
+    if wanted.dtype.kind in "iu" and len(wanted) > _REPEATS * len(sorted_ids) + _MANY_ROWS:
+        ids, ranks = ranked(wanted)
+        return _searched(sorted_ids, ids).take(ranks)
+    return _searched(sorted_ids, wanted)
+
+
+def _searched(sorted_ids: np.ndarray, wanted: np.ndarray) -> np.ndarray:
     cast = wanted.astype(sorted_ids.dtype, copy=False)
     rows = np.searchsorted(sorted_ids, cast).clip(max=len(sorted_ids) - 1)
     return np.where(sorted_ids[rows] == wanted, rows, -1)
 
 
-def _ranked(ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The distinct ids after a 0, and the place of each id among them."""
-    zero, is_object = np.zeros(1, ids.dtype), ids != 0
-    objects = ids if is_object.all() else ids[is_object]
-    lowest, highest = (int(objects.min()), int(objects.max())) if len(objects) else (0, 0)
-    if lowest <= 0 or highest - lowest > _MOST_UNUSED_IDS * len(ids):
-        ranks = np.zeros(len(ids), np.intp)
-        objects, ranks[is_object] = np.unique(objects, return_inverse=True)
-        return np.concatenate([zero, objects]), ranks + is_object
+def ranked(ids: Array) -> tuple[Array, Array]:
+    """A 0 followed by the other distinct ids in order, and the place of each id among them. It works on a GPU too."""
+    xp, codes = namespace(ids), ids.view(f"u{ids.itemsize}")
+    # Less one, the background wraps around to the highest code. Negative ids have high codes too.
+    below, highest = (int((codes - 1).min()), int(codes.max())) if len(ids) else (0, 0)
+    if not below < highest <= min(below + _MOST_UNUSED_IDS * len(ids), np.iinfo(ids.dtype).max):
+        is_object, ranks = ids != 0, xp.zeros(len(ids), np.intp)
+        objects, ranks[is_object] = xp.unique(ids[is_object], return_inverse=True)
+        return xp.concatenate([xp.zeros(1, ids.dtype), objects]), ranks + is_object
     # The background takes the place of the id below the lowest.
-    offsets = (ids if lowest == 1 else np.maximum(ids, lowest - 1) - (lowest - 1)).astype(np.intp)
-    is_used = np.zeros(highest - lowest + 2, bool)
-    is_used[0] = is_used[offsets] = True
-    in_range = np.arange(len(is_used), dtype=ids.dtype) + (lowest - 1)
-    in_range[0] = 0
+    offsets = (xp.maximum(ids, below) - below if below else ids).astype(np.intp)
+    in_range = xp.arange(highest - below + 1, dtype=ids.dtype) + below
+    is_used = xp.zeros(len(in_range), bool)
+    in_range[0], is_used[0], is_used[offsets] = 0, True, True
     if is_used.all():
         return in_range, offsets
-    used, ranks = np.flatnonzero(is_used), np.empty(len(is_used), np.intp)
-    ranks[used] = np.arange(len(used))
+    used, ranks = xp.flatnonzero(is_used), xp.empty(len(is_used), np.intp)
+    ranks[used] = xp.arange(len(used))
     return in_range.take(used), ranks.take(offsets)

@@ -41,12 +41,12 @@ def medians_of(search: Table, dtypes: Sequence[np.dtype]) -> Table:
 
 
 class Histograms:
-    """Counts the voxels of one block for a search. The labels have a halo of one voxel, and the channels none."""
+    """Counts the voxels of one block for a search among the objects with these `ids`."""
 
-    def __init__(self, padded: Array, channels: Sequence[Array], labels: np.ndarray) -> None:
-        self._xp, self._runs = namespace(padded), Runs.of(padded)
+    def __init__(self, labels: Array, channels: Sequence[Array], ids: np.ndarray) -> None:
+        self._xp, self._runs = namespace(labels), Runs.of(labels, halo=0)
         self._codes = [sortable(image) for image in channels]
-        self.rows = rows_of(labels, to_host(self._runs.values)).astype(np.int32)  # of each run in the search, or −1
+        self._rows = self._xp.asarray(rows_of(ids, to_host(self._runs.values)))  # of each run in the search, or −1
 
     def count(self, search: Table, bits: int) -> np.ndarray:
         """The counts by row, channel, middle value and bin."""
@@ -64,8 +64,8 @@ class Histograms:
     def _count(self, channel: int, low: np.ndarray, span: np.ndarray, bits: int) -> np.ndarray:
         counts = self._xp.zeros((len(low), 1 << bits), np.int32)
         if span.any():
-            tables = [self._xp.asarray(each.copy()) for each in (self.rows, low, span, _shifts(span, bits))]
-            _count_bins(counts, self._codes[channel], self._runs.bounds, *tables, len(self.rows), bits)
+            intervals = [self._xp.asarray(each.copy()) for each in (low, span, _shifts(span, bits))]
+            _count_bins(counts, self._codes[channel], self._runs.bounds, self._rows, *intervals, len(self._rows), bits)
         return to_host(counts)
 
 
@@ -83,9 +83,9 @@ def narrowed(search: Table, counts: np.ndarray) -> Table:
     return search.having(low=search.low + skipped, span=span, rank=search.rank - below)
 
 
-def search_block(padded: Array, channels: Sequence[Array], search: Table, voxels: int) -> Table:
+def search_block(labels: Array, channels: Sequence[Array], search: Table, voxels: int) -> Table:
     """Ends the search for objects that lie wholly in the block, and have so many `voxels` in all."""
-    histograms = Histograms(padded, channels, search.label)
+    histograms = Histograms(labels, channels, search.label)
     bins = voxels // (_VOXELS_PER_BIN * len(search))
     bits = min(max(bins.bit_length(), _FEWEST_BITS), _MOST_BITS)
     while is_open(search).any():

@@ -21,7 +21,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from bigseg.geometry import Box, Spacing, flat_index
+from bigseg.geometry import Box, Spacing, flat_index, triple
 from bigseg.kernels.backend.arrays import Array, namespace, sortable
 from bigseg.kernels.backend.jit import (
     Kernel,
@@ -38,7 +38,7 @@ from bigseg.kernels.backend.jit import (
 from bigseg.kernels.backend.table import Table
 from bigseg.kernels.labelling.faces import neighbour_steps
 from bigseg.kernels.labelling.runs import Runs, interior
-from bigseg.kernels.measure.groups import order_by
+from bigseg.kernels.measure.groups import order_by, ranked
 
 PRODUCTS = ((0, 0), (0, 1), (0, 2), (1, 1), (1, 2), (2, 2))
 # How the rows of one object combine, where they are not added.
@@ -53,15 +53,15 @@ class ObjectRuns:
     """The runs of a block, each with the object that it belongs to."""
 
     runs: Runs
-    ids: Array  # sorted, and with 0 if the block has any background
-    objects: Array  # for each run, an index into the ids, or −1 for the background
+    ids: Array  # 0, and then those of the objects in order
+    objects: Array  # for each run, an index into the ids
 
     @staticmethod
     def of(padded: Array) -> "ObjectRuns":
         """`padded` is a block of labels with a halo of one voxel."""
-        xp, runs = namespace(padded), Runs.of(padded)
-        ids, objects = xp.unique(runs.values, return_inverse=True)
-        return ObjectRuns(runs, ids, xp.where(runs.values != 0, objects, -1).astype(np.int32))
+        runs = Runs.of(padded)
+        ids, ranks = ranked(runs.values)
+        return ObjectRuns(runs, ids, ranks)
 
 
 @lru_cache
@@ -92,7 +92,18 @@ def object_sums(padded: Array, box: Box, channels: Sequence[Array], spacing: Spa
         columns |= _moments(found, padded, box, spacing)
     if channels:
         columns |= _intensities(found, channels)
-    return Table(**columns)[found.ids != 0].on_host()
+    return Table(**columns)[1:].on_host()
+
+
+def filled_box(labels: Array) -> Box:
+    """The smallest box that holds all of a block's objects."""
+    xp, (depth, height, width) = namespace(labels), labels.shape
+    is_filled = xp.zeros(depth, np.uint8), xp.zeros(height, np.uint8), xp.zeros(width, np.uint8)
+    _project(labels, *is_filled, depth, height, width)
+    filled = [xp.flatnonzero(flags) for flags in is_filled]
+    if not len(filled[0]):
+        return Box.whole((0, 0, 0))
+    return Box(triple(each[0] for each in filled), triple(each[-1] + 1 for each in filled))
 
 
 def add_objects(tables: Sequence[Table]) -> Table:
@@ -140,6 +151,22 @@ def _intensities(found: ObjectRuns, channels: Sequence[Array]) -> dict[str, Arra
 
 
 @Kernel
+def _project(
+    labels: Array, along_z: Array, along_y: Array, along_x: Array, depth: int, height: int, width: int
+) -> None:
+    """Sets the flags of each object's voxels. Threads that meet write the same."""
+    for row in range(thread(), depth * height, threads()):
+        has_object = False
+        for x in range(width):
+            has_object |= labels[row * width + x] != 0
+        if has_object:
+            along_z[row // height], along_y[row % height] = np.uint8(1), np.uint8(1)
+            for x in range(width):
+                if labels[row * width + x] != 0:
+                    along_x[x] = np.uint8(1)
+
+
+@Kernel
 def _expose(
     labels: Array, exposed: Array, offsets: Array, weights: Array,
     rows: int, height: int, width: int, plane_stride: int, row_stride: int, first: int,
@@ -164,7 +191,7 @@ def _find_extents(
         z, y = z0 + row // height, y0 + row % height
         for run in range(np.int64(first_of_row[row]), np.int64(first_of_row[row + 1])):
             own = np.int64(objects[run])
-            if own >= 0:
+            if own:
                 x, length = x0 + bounds[run] - row * width, np.int64(bounds[run + 1] - bounds[run])
                 atomic_add(voxels, own, np.uint64(length))
                 atomic_min(start, 3 * own, np.uint64(z))
@@ -184,7 +211,7 @@ def _sum_moments(
         z, y = z0 + row // height, y0 + row % height
         for run in range(np.int64(first_of_row[row]), np.int64(first_of_row[row + 1])):
             own = np.int64(objects[run])
-            if own >= 0:
+            if own:
                 area = np.int64(0)
                 for voxel in range(np.int64(bounds[run]), np.int64(bounds[run + 1])):
                     area += exposed[voxel]
@@ -209,7 +236,7 @@ def _sum_intensities(
     bounds: Array, objects: Array, runs: int, channel: int, channels: int,
 ) -> None:  # fmt: skip
     for run in range(thread(), runs, threads()):
-        if objects[run] >= 0:
+        if objects[run]:
             total, low = np.float64(0), codes[bounds[run]]
             squared, high = total, low
             for voxel in range(np.int64(bounds[run]), np.int64(bounds[run + 1])):

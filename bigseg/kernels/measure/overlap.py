@@ -13,7 +13,8 @@ from bigseg.kernels.measure.groups import order_by
 
 _SEGMENT = 1024  # voxels that one thread walks
 _ONE_WORD, _LOW_WORD = np.uint64(WORD), np.uint64(2**WORD - 1)
-_SLOTS, _VOXELS_PER_SLOT = 1024, 64  # with which a table of pairs starts
+_FEWEST_SLOTS, _SLOTS_PER_VOXEL = 1024, (1 / 64, 1 / 4)  # with which a table of pairs starts
+_SAMPLE_STEP = 4099  # voxels; a prime, so that it does not follow the rows
 
 
 def count_overlaps(first: Array, second: Array) -> Table:
@@ -25,7 +26,7 @@ def count_overlaps(first: Array, second: Array) -> Table:
     def fill(table: Array, slots: int) -> None:
         _count(first_codes, second_codes, first.size, table, slots)
 
-    slots = _SLOTS + first.size // _VOXELS_PER_SLOT
+    slots = _slots_for(first_codes, second_codes)
     a, b, voxels = map(to_host, collect_pairs(namespace(first), slots, np.uint64(0), fill)[:3])
     if rest := first.size - int(voxels.sum()):  # the one pair that looks like a vacant slot
         a, b = (np.append(codes, np.uint32(2**32 - 1)) for codes in (a, b))
@@ -62,6 +63,15 @@ def in_32_bits(labels: Array) -> tuple[Array, np.ndarray | None]:
     starts_run = xp.concatenate([xp.ones(1, bool), flat[1:] != flat[:-1]])
     ids, codes = xp.unique(flat[starts_run], return_inverse=True)
     return codes.astype(np.uint32).take(xp.cumsum(starts_run, dtype=np.int32) - 1).reshape(labels.shape), to_host(ids)
+
+
+def _slots_for(*sides: Array) -> int:
+    """A crowded table is slow, and a full one is filled again. Short runs in a sample show that objects are small."""
+    flat = [side.reshape(-1) for side in sides]
+    first, second = (side[:-1:_SAMPLE_STEP] != side[1::_SAMPLE_STEP] for side in flat)
+    runs_per_voxel = int((first | second).sum()) / max(1, len(first))
+    fewest, most = _SLOTS_PER_VOXEL
+    return _FEWEST_SLOTS + int(sides[0].size * min(max(3 * runs_per_voxel**2, fewest), most))
 
 
 @Helper

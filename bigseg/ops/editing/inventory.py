@@ -8,9 +8,10 @@ import numpy as np
 
 from bigseg.cost import Cost
 from bigseg.geometry import Box, Grid, Triple, border_faces
+from bigseg.io.layout import shard_shape
 from bigseg.io.volume import Volume
 from bigseg.kernels.backend.table import Table
-from bigseg.kernels.editing.relabelling import objects_in
+from bigseg.kernels.editing.relabelling import object_runs, objects_in
 from bigseg.kernels.measure.groups import Groups, rows_of
 from bigseg.ops.census import NO_CENSUS, Census, add_censuses, border_of, census_of
 from bigseg.ops.exchange import Parts, Ranges, Sampler, add_samples, regrouped
@@ -22,6 +23,7 @@ from bigseg.runtime.scratch.records import Records, Sections
 
 COLUMNS = ("label", "voxels", "touches_border")
 _BYTES_PER_VOXEL = 8  # for the ids of a tile, besides its voxels
+_SCRATCH_PER_VOXEL = 1  # bytes, for runs of four voxels or more
 
 
 @dataclass(frozen=True)
@@ -33,16 +35,27 @@ class Inventory:
     records: Records
 
     @staticmethod
-    def take(run: Run, labels: Volume, wanted: np.ndarray | None = None) -> "Inventory":
-        """`wanted` are ids of which `found` is to say where they are."""
-        grid = slabs(labels.shape) if labels.is_in_memory else run.tiling(labels.shape).tiles
+    def take(run: Run, labels: Volume, wanted: np.ndarray | None = None, with_runs: bool = False) -> "Inventory":
+        """`wanted` are ids of which `found` is to say where they are. `with_runs` keeps the voxels, for `runs_in`."""
+        grid = boxes_of(labels)
         tiles = occupied(run, labels, grid)
         wanted = np.empty(0, np.int64) if wanted is None else wanted
-        task = partial(_count_tile, labels, tiles, Sampler.usual(), wanted)
-        cost = Cost(host_memory=(2 * labels.dtype.itemsize + _BYTES_PER_VOXEL) * grid.largest.size)
+        task = partial(_count_tile, labels, tiles, Sampler.usual(), wanted, with_runs)
+        cost = Cost(
+            host_memory=(2 * labels.dtype.itemsize + _BYTES_PER_VOXEL) * grid.largest.size,
+            scratch=_SCRATCH_PER_VOXEL * grid.largest.size * with_runs,
+        )
         voxels = prod(grid.shape) * len(tiles) // len(grid)
         records = run.map("list objects", task, tiles, cost=cost, reads=[labels], voxels=voxels)
         return Inventory(labels.shape, tiles, records)
+
+    def runs_in(self, box: Box) -> tuple[Table, np.ndarray] | None:
+        """What `paint_runs` takes for a box, if that is a tile whose runs were kept."""
+        tiles = self.tiles.overlapping(box)
+        if len(tiles) != 1 or self.tiles[tiles[0]] != box:
+            return None
+        record = self.records[tiles[0]]
+        return (record["runs"], record["ids"]) if "runs" in record else None
 
     def found(self, run: Run) -> tuple[Table, int]:
         """The `label` and the `tile` for each tile that holds a wanted id, and the highest id of all."""
@@ -76,21 +89,42 @@ class Inventory:
         return ObjectTable.store(run, "sort objects", parts, ranges)
 
 
-def _count_tile(labels: Volume, tiles: Grid | SparseGrid, sampler: Sampler, wanted: np.ndarray, index: int) -> Sections:
+def boxes_of(labels: Volume) -> Grid:
+    """Those in which the labels are read, and their edited form is written."""
+    return slabs(labels.shape) if labels.is_in_memory else Grid(labels.shape, shard_shape(labels.shape))
+
+
+def _count_tile(
+    labels: Volume, tiles: Grid | SparseGrid, sampler: Sampler, wanted: np.ndarray, with_runs: bool, index: int
+) -> Sections:
     tile = tiles[index]
     voxels = on_faces = np.empty(0, labels.dtype)
     if not labels.is_zero(tile):
         voxels = labels.read(tile)
         faces = [voxels[face.within(tile)].ravel() for face in border_faces(tile, labels.shape)]
         on_faces = np.concatenate([on_faces, *faces])
-    rows, outermost = objects_in(voxels), objects_in(on_faces)
+    rows, sections = _in_runs(voxels) if with_runs and voxels.size else (objects_in(voxels), {})
+    outermost = objects_in(on_faces)
     present = wanted[rows_of(rows.label, wanted) >= 0]
-    return {
+    return sections | {
         "rows": rows.having(touches_border=rows_of(outermost.label, rows.label) >= 0),
         "sample": sampler.objects(rows.label),
         "census": census_of(rows.label, rows.voxels, border_of([on_faces])),
         "found": (Table(label=present, tile=np.full(len(present), index)), int(rows.label.max(initial=0))),
     }
+
+
+def _in_runs(voxels: np.ndarray) -> tuple[Table, Sections]:
+    """What `objects_in` gives, and the sections for `Inventory.runs_in`."""
+    runs = object_runs(voxels)
+    objects = Groups(runs.label)
+    rows = Table(label=objects.ids, voxels=objects.sum(runs.length))[1:]
+    kept = Table(start=runs.start, length=_narrowed(runs.length), object=_narrowed(objects.of_row))
+    return rows, {"ids": objects.ids, "runs": kept}
+
+
+def _narrowed(numbers: np.ndarray) -> np.ndarray:
+    return numbers.astype(np.uint16 if numbers.max(initial=0) < 2**16 else np.uint32)
 
 
 def _joined(parts: list[tuple[Table, int]]) -> tuple[Table, int]:
