@@ -10,7 +10,6 @@ import argparse
 import hashlib
 import json
 import os
-import re
 import signal
 import subprocess
 import sys
@@ -21,7 +20,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from timing import COMMAND
+from timing import COMMAND, stage_seconds
 
 ROOT = Path(__file__).resolve().parents[1]
 # The methods whose labels must be those of the CPU, each with the simulation that it is given.
@@ -138,10 +137,7 @@ def on_both_devices(bench, name, side, words):
 
 
 def stage_times(log):
-    seconds = {}
-    for stage, time_taken in re.findall(r"^([a-z ]+?)(?: \d+)? +\d+/\d+ tasks.*, ([\d.]+) s$", log, re.MULTILINE):
-        seconds[stage] = seconds.get(stage, 0) + float(time_taken)
-    return ", ".join(f"{stage} {total:.1f}" for stage, total in seconds.items() if total)
+    return ", ".join(f"{stage} {total:.1f}" for stage, total in stage_seconds(log).items() if total)
 
 
 def segment(bench, method, side, folder, options=()):

@@ -3,10 +3,12 @@
 import logging
 import os
 import platform
+import re
 import subprocess
 import sys
 import threading
 import time
+from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 
@@ -19,6 +21,8 @@ logging.getLogger("bigseg").setLevel("ERROR")
 CASES = Path(__file__).parents[2] / "shared" / "data" / "cases"
 MEMBRANES = ["meristem_flower", "celegans_t024", "celegans_t074", "ovule_small"]
 NUCLEI = ["ovule_nuclei_1135", "mouse_embryo_8cell", "stardist_synthetic"]
+# Simulated nuclei that are about 30 voxels across, as the simulated tissue's cells are.
+LARGE_NUCLEI = {"long_radius": 9, "short_radius": 7, "voxel_size": (0.5, 0.5, 0.5), "density": 0.0001}
 
 
 def real_case(name):
@@ -49,6 +53,14 @@ def best_of(call, enough=2.0):
         call()
         seconds.append(time.perf_counter() - start)
     return min(seconds)
+
+
+def stage_seconds(log):
+    """From what a command prints with --verbose. Stages of one name are added up."""
+    seconds = Counter()
+    for stage, taken in re.findall(r"^([a-z ]+?)(?: \d+)? +\d+/\d+ tasks.*, ([\d.]+) s$", log, re.MULTILINE):
+        seconds[stage] += float(taken)
+    return seconds
 
 
 def print_row(*cells):
