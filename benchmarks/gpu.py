@@ -3,7 +3,7 @@
     python benchmarks/gpu.py FOLDER
 
 The most valuable steps come first. Each has a time limit, and one that fails does not stop the others. The table and
-every command's log are kept in FOLDER. It needs the dev group, and some 5 GB in FOLDER while it runs.
+every command's log are kept in FOLDER. It needs the dev group, and some 25 GB in FOLDER while it runs.
 """
 
 import argparse
@@ -34,16 +34,18 @@ class Sizes:
 
     medium: int
     large: int
+    huge: int
     block: int
     training: tuple
     large_options: tuple = ()
     tests: str = ""
 
 
-FULL = Sizes(medium=512, large=1024, block=256, training=("--steps", 100, "--width", 16, "--levels", 3))
+FULL = Sizes(medium=512, large=1024, huge=2048, block=256, training=("--steps", 100, "--width", 16, "--levels", 3))
 TINY = Sizes(
     medium=48,
     large=64,
+    huge=72,
     block=32,
     training=("--steps", 2, "--width", 4, "--levels", 2, "--patch", "16,16,16"),
     large_options=("--workers", 2),
@@ -88,7 +90,9 @@ class Bench:
     def simulated(self, kind, side, device="cpu"):
         folder = f"{kind}-{side}"
         if not (self.data / folder / "truth.zarr").exists():
-            self.bigseg("simulate", kind, folder, "--shape", f"{side},{side},{side}", "--device", device, "--overwrite")
+            settings = {"shape": (side,) * 3, "device": device} | (LARGE_NUCLEI if kind == "nuclei" else {})
+            options = [f"--{name.replace('_', '-')}={str(value).strip('()')}" for name, value in settings.items()]
+            self.bigseg("simulate", kind, folder, *options, "--overwrite")
         return folder
 
     def digest(self, labels):
@@ -125,11 +129,11 @@ def tests(bench):
     yield "`pytest -m gpu`", output.splitlines()[-1].strip("= ")
 
 
-def on_both_devices(bench, name, side, words):
+def on_devices(bench, name, side, words, devices=("gpu", "cpu")):
     """`words(device)` gives the command. Returns what each device printed."""
     outputs = []
-    for device in ("gpu", "cpu"):
-        seconds, output, log = bench.bigseg(*words(device), "--device", device)
+    for device in devices:
+        seconds, output, log = bench.bigseg(*words(device), "--device", device, "--verbose")
         outputs.append(output)
         speed = f"{seconds:.1f} s, {side**3 / seconds / 1e6:,.1f} Mvoxel/s"
         yield f"`{name}`, {side}³, {device.upper()}", f"{speed} ({stage_times(log)})"
@@ -144,7 +148,7 @@ def segment(bench, method, side, folder, options=()):
     def words(device):
         return "segment", method, f"{folder}/image.zarr", f"{folder}/{method}-{device}.zarr", *options
 
-    yield from on_both_devices(bench, method, side, words)
+    yield from on_devices(bench, method, side, words)
     if bench.digest(f"{folder}/{method}-gpu.zarr") != bench.digest(f"{folder}/{method}-cpu.zarr"):
         raise Failure("the labels differ from the CPU's")
     yield f"`{method}`, {side}³, labels", "the same on both"
@@ -162,10 +166,18 @@ def large_volume(bench):
     yield from segment(bench, "mars", side, folder, options)
     labels = f"{folder}/mars-gpu.zarr"
     scoring = "evaluate", f"{folder}/truth.zarr", labels, "--json", *options
-    scores = yield from on_both_devices(bench, "evaluate", side, lambda device: scoring)
+    scores = yield from on_devices(bench, "evaluate", side, lambda device: scoring)
     if json.loads(scores[0])["vji"] != json.loads(scores[1])["vji"]:
         raise Failure("the scores differ from the CPU's")
-    yield from on_both_devices(bench, "measure", side, lambda device: ("measure", labels, f"{device}.csv", *options))
+    yield from on_devices(bench, "measure", side, lambda device: ("measure", labels, f"{device}.csv", *options))
+
+
+def huge_volume(method, bench):
+    """The CPU would take minutes."""
+    side = bench.sizes.huge
+    folder = bench.simulated(METHODS[method], side, "gpu")
+    words = "segment", method, f"{folder}/image.zarr", f"{folder}/{method}.zarr", *bench.sizes.large_options
+    yield from on_devices(bench, method, side, lambda device: words, ["gpu"])
 
 
 def one_block(bench):
@@ -192,6 +204,7 @@ STEPS = [
     ("tests", tests, 180),
     *((method, partial(medium_volume, method), 60) for method in METHODS),
     ("large", large_volume, 120),
+    *((f"huge-{method}", partial(huge_volume, method), 90) for method in METHODS),
     ("block", one_block, 20),
     ("network", network, 60),
 ]

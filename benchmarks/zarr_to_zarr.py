@@ -42,9 +42,8 @@ def image_for(method):
     if not os.path.exists(method):
         bigseg.simulate(SIMULATIONS[method], method)
         # Kernels are compiled before anything is timed.
-        bigseg.segment(
-            bigseg.open(f"{method}/image.zarr")[200:300, 200:400, 200:400], getattr(bigseg, method.title())()
-        )
+        part = bigseg.open(f"{method}/image.zarr")[200:300, 200:400, 200:400]
+        bigseg.segment(part, getattr(bigseg, method.title())())
     return f"{method}/image.zarr"
 
 

@@ -18,6 +18,7 @@ FRACTION_BITS = 24
 _HALF = 1 << (FRACTION_BITS - 1)
 # The numbers in one product's windows: on the CPU they stay in the cache, and on the GPU they fill the card.
 _CPU_BATCH, _GPU_BATCH = 2**18, 2**26
+_ABREAST = 8  # lanes of a GPU's team that share a position, since a window's row may be no longer
 _PAIR = 1, 2, 1
 _CENTRE = 255  # Taken from the sum of two bytes, it leaves a number that is no larger than one.
 
@@ -118,9 +119,9 @@ def _unfold(
     for part in range(team(), rows * planes * lines, teams()):
         row, tap = part // (planes * lines), part % (planes * lines)
         start = row_start(first + row, height, z_step, y_step) + row_start(tap, lines, plane, line)
-        for x in range(width):
+        for x in range(lane() // _ABREAST, width, max(lanes() // _ABREAST, 1)):
             at, to = start + x * x_step, ((row * width + x) * planes * lines + tap) * length
-            for i in range(lane(), length, lanes()):
+            for i in range(lane() % _ABREAST, length, min(lanes(), _ABREAST)):
                 own, other = source[at + own_row * line + i], source[at + other_row * line + i]
                 windows[to + i] = np.float32(np.int32(own + sign * other - centre))
 
@@ -146,9 +147,9 @@ def _add_sums(
     for part in range(team(), rows * planes * lines, teams()):
         row, tap = part // (planes * lines), part % (planes * lines)
         start = row_start(first + row, height, z_step, y_step) + row_start(tap, lines, plane, line)
-        for x in range(width):
+        for x in range(lane() // _ABREAST, width, max(lanes() // _ABREAST, 1)):
             to, at = start + x * x_step, ((row * width + x) * planes * lines + tap) * length
-            for i in range(lane(), length, lanes()):
+            for i in range(lane() % _ABREAST, length, min(lanes(), _ABREAST)):
                 scaled = np.int64(np.int32(sums[at + i])) * scales[tap * length + i] + biases[tap * length + i]
                 total = np.int64(result[to + i]) + ((scaled + _HALF) >> FRACTION_BITS)
                 # The GPU stores only unsigned numbers in uint8. A negative logit gets its sign back in int16.
