@@ -20,7 +20,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from timing import COMMAND, stage_seconds
+from timing import COMMAND, LARGE_NUCLEI, stage_seconds
 
 ROOT = Path(__file__).resolve().parents[1]
 # The methods whose labels must be those of the CPU, each with the simulation that it is given.
