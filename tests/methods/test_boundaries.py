@@ -6,12 +6,14 @@ from hypothesis import given, settings
 from scipy import ndimage
 from skimage.segmentation import find_boundaries
 from support import assert_same_regions, cli, foam, labels_of, real_data, shards_of
+from support.composed import method_of, volume_of
 from support.strategies import cases
 
 import bigseg
 from bigseg.kernels.filters.distance import FARTHEST, Distances
 from bigseg.kernels.filters.morphology import box_maximum
-from bigseg.ops import absorb_small, agglomerate, flood_minima, number, with_contacts
+from bigseg.kernels.graph import linkage
+from bigseg.ops import absorb_small, agglomerate, flood_minima, number, objects_of, with_contacts
 
 PARTITIONS = ["gasp", "mutex", "multicut"]
 
@@ -60,6 +62,30 @@ def test_average_linkage_over_many_seams_equals_bioimage_cpps_on_the_whole_graph
         labels = labels_of(image, Linkage(limit=limit), block=(8, 8, 8))
     assert 5 < labels.max() < basins.max() / 1.2
     assert_same_regions(labels, expected[basins - 1] + 1)
+
+
+def test_no_seam_task_grows_with_the_number_of_organs_that_touch_the_medium(monkeypatch):
+    """Each organ has two cells, and the outer wall of one is weak."""
+    organ, walls = np.ones((1, 7, 9), np.uint32), np.zeros((1, 7, 9), np.uint8)
+    organ[:, 2:5, 2:4], organ[:, 2:5, 4:7] = 2, 3
+    walls[:, 1:6, 3:8] = 255
+    link, edges = linkage.link_averages, []
+    monkeypatch.setattr(linkage, "link_averages", lambda ends, *rest: edges.append(len(ends) // 2) or link(ends, *rest))
+
+    def most_edges(side):
+        def segment(run, stack):
+            objects = objects_of(run, volume_of(run, ids))
+            return number(run, agglomerate(run, with_contacts(run, objects, stack.image), 0.5))
+
+        cells = np.tile(organ, (1, side, side))
+        of_organ = 2 * np.arange(side**2, dtype=np.uint32).reshape(1, side, side).repeat(7, 1).repeat(9, 2)
+        ids = cells + of_organ * (cells > 1)
+        with shards_of(2**10):
+            assert labels_of(np.tile(walls, (1, side, side)), method_of(segment), threads=1).max() == 1 + side**2
+        return max(edges)
+
+    few = most_edges(12)
+    assert most_edges(36) < 1.5 * few
 
 
 def test_small_regions_go_over_their_lowest_faces_to_the_large_ones():

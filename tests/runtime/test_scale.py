@@ -204,7 +204,7 @@ def test_blocks_that_run_out_of_memory_are_split(method, monkeypatch):
 
         return call
 
-    for module, kernel in ((basins, "_descend"), (runs, "_count_runs")):
+    for module, kernel in ((basins, "_descend"), (runs, "_find_ends")):
         monkeypatch.setattr(module, kernel, capped(getattr(module, kernel)))
     assert np.array_equal(labels_of(image, method, block=image.shape), expected)
     assert len(set(refused)) > 1

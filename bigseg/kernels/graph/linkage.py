@@ -1,8 +1,13 @@
 """Average linkage on a part of a graph, after Lu, Zlateski and Seung (arXiv:2106.10795). It runs on the host.
 
-The weakest contact goes first. If either of its regions is *frozen*, since not all of that region's edges are known,
-both are. A merge never makes a contact weaker than both of its parts, so the merges that are made are those that the
-whole graph would get. Two regions that each hold a seed never merge, as if their contact were infinitely strong.
+The weakest contact goes first. A region is *frozen* if not all of its edges are known, or if its weakest contact could
+not be decided. A merge never makes a contact weaker than both of its parts, so the merges of two other regions are
+those that the whole graph would get. Two regions that each hold a seed never merge, as if their contact were infinitely
+strong.
+
+A region may also join a frozen one that is its only frozen neighbour. Whatever that one merges with elsewhere touches
+nothing here, and so leaves their contact as it is. Without this rule, all that is to join the medium around many small
+organs would wait for the last round of seams.
 """
 
 from heapq import heapify, heappop, heappush
@@ -10,7 +15,19 @@ from typing import Any
 
 import numpy as np
 
-from bigseg.kernels.backend.jit import HostFunction
+from bigseg.kernels.backend.jit import Helper, HostFunction
+
+
+@Helper
+def _frozen_neighbours(
+    node: int, first: np.ndarray, following: np.ndarray, ends: np.ndarray, area: np.ndarray, frozen: np.ndarray
+) -> int:
+    count, end = 0, first[node]
+    while end >= 0:
+        if area[end >> 1] and frozen[ends[end ^ 1]]:
+            count += 1
+        end = following[end]
+    return count
 
 
 @HostFunction
@@ -24,7 +41,10 @@ def link_averages(
     is_seed: np.ndarray,
     limit: float,
 ) -> np.ndarray:
-    """Merges over contacts whose mean is below `limit`, and returns each node's root. It changes all its arguments."""
+    """Merges over contacts whose mean is below `limit`, and returns each node's root. It changes all its arguments.
+
+    A frozen node stays the root of those that join it.
+    """
     count = len(frozen)
     root, degree = np.arange(count), np.zeros(count, np.int64)
     # Each node has a linked list of its edges' ends. `ends[i ^ 1]` is the neighbour across end i.
@@ -46,11 +66,14 @@ def link_averages(
         kept, gone = ends[2 * edge], ends[2 * edge + 1]
         if is_seed[kept] and is_seed[gone]:
             continue
-        if frozen[kept] or frozen[gone]:
-            frozen[kept] = frozen[gone] = True
-            continue
-        if degree[kept] < degree[gone]:
+        if (frozen[kept], degree[kept]) < (frozen[gone], degree[gone]):
             kept, gone = gone, kept
+        # A seed must wait too, since a frozen region may yet gain one.
+        if frozen[kept] and (
+            frozen[gone] or is_seed[gone] or _frozen_neighbours(gone, first, following, ends, area, frozen) > 1
+        ):
+            frozen[gone] = True
+            continue
         root[gone] = kept
         is_seed[kept] |= is_seed[gone]
         area[edge] = 0

@@ -6,7 +6,7 @@ import numpy as np
 
 from bigseg.errors import BigsegError
 from bigseg.kernels.graph.contacts import add_contacts
-from bigseg.kernels.graph.regions import Merged, RegionGraph, grouped
+from bigseg.kernels.graph.regions import Merged, RegionGraph, grouped, rooted
 from bigseg.wording import option
 
 STRONGEST = 2 * (2**16 - 1)  # a face's value between two voxels of the highest 16-bit value
@@ -23,7 +23,7 @@ def average_linkage(limit: float, graph: RegionGraph, waiting: np.ndarray) -> Me
     root = link_averages(ends, area, total, key, order, frozen, graph.nodes.seed.copy(), limit * STRONGEST)
     # A region that is not frozen has no weak contact left that it could merge over, and never will.
     undecided = edges[frozen[root[edges.a]] & frozen[root[edges.b]]]
-    graph, new_index, _ = grouped(replace(graph, edges=undecided), root)
+    graph, new_index, _ = rooted(replace(graph, edges=undecided), root)
     return Merged(replace(graph, edges=add_contacts(graph.edges)), new_index)
 
 

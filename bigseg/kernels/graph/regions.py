@@ -100,6 +100,13 @@ def grouped(graph: RegionGraph, groups: np.ndarray) -> Merged:
     return Merged(graph.renumbered(new_index, merge_nodes(graph.nodes, new_index, leaders)), new_index)
 
 
+def rooted(graph: RegionGraph, root: np.ndarray) -> Merged:
+    """Merges each node into its root, which keeps its id and its share."""
+    is_root = root == np.arange(len(root))
+    new_index = dense_ranks(is_root).take(root)
+    return Merged(graph.renumbered(new_index, merge_nodes(graph.nodes, new_index, np.flatnonzero(is_root))), new_index)
+
+
 def contract(nodes: Table, edges: Table, state: Array, depth: int) -> tuple[Table, Table, Array, Array]:
     """The nodes after all spills and the edges that may yet be a pass; each old node's new index and water level."""
     xp = namespace(state)
