@@ -14,8 +14,9 @@ import numpy as np
 from bigseg.cost import Cost
 from bigseg.kernels.backend.noise import uniform
 from bigseg.kernels.backend.table import Table
+from bigseg.kernels.measure.groups import order_by
 from bigseg.runtime.run import FAN_IN, Run
-from bigseg.runtime.scratch.records import Records, Sections
+from bigseg.runtime.scratch.records import Record, Records, Sections
 
 T = TypeVar("T")
 Key = str | Callable[[Table], np.ndarray]  # a column, or a function of the rows
@@ -168,6 +169,10 @@ def regrouped(
     cost = partition.cost if isinstance(partition, Ranges) else Cost()
     while len(parts) > FAN_IN * count:
         parts = stored_parts(run, name, dealt_out(parts, ceil(len(parts) / FAN_IN), join), cost)
+    if len(parts) < count and len(parts) <= FAN_IN:
+        # Each of their slices would decode a whole part, so these few send to all.
+        sent = run.map(name, partial(_send, parts, partition, key, 1, count), parts, cost=cost)
+        return Parts(count, partial(_receive_from_all, sent, join))
     parts = dealt_out(parts, count, join if count == 1 else Table.concat)
     stride = 1
     while stride < count:
@@ -241,12 +246,21 @@ def _sliced(parts: Parts, count: int, combine: Combine, index: int) -> Table:
 def _send(parts: Parts, partition: Ranges | Hashed, key: Key, stride: int, digits: int, index: int) -> Sections:
     rows = parts[index]
     keys = getattr(rows, key) if isinstance(key, str) else key(rows)
-    digit = (partition.part_of(keys) // stride % digits).astype(np.uint8)
+    digit = partition.part_of(keys) // stride % digits
+    sizes = np.bincount(digit)
+    shares = np.split(order_by(digit), np.cumsum(sizes)[:-1])
     # A table of no rows costs as much to store as one of thousands, so only one is kept, for its columns.
-    return {"none": rows[:0]} | {str(each): rows[digit == each] for each in np.flatnonzero(np.bincount(digit))}
+    return {"none": rows[:0]} | {str(each): rows[shares[each]] for each in np.flatnonzero(sizes)}
 
 
 def _receive(sent: Records, stride: int, digits: int, combine: Combine, index: int) -> Table:
     own = index // stride % digits
-    senders = [sent[index + (digit - own) * stride] for digit in range(digits)]
-    return combine([sender[str(own)] for sender in senders if str(own) in sender] or [senders[0]["none"]])
+    return _received([sent[index + (digit - own) * stride] for digit in range(digits)], own, combine)
+
+
+def _receive_from_all(sent: Records, combine: Combine, index: int) -> Table:
+    return _received([sent[sender] for sender in range(len(sent))], index, combine)
+
+
+def _received(senders: list[Record], digit: int, combine: Combine) -> Table:
+    return combine([sender[str(digit)] for sender in senders if str(digit) in sender] or [senders[0]["none"]])

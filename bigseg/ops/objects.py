@@ -26,6 +26,7 @@ from bigseg.runtime.scratch.records import Records, Sections
 
 WHOLE = "whole"  # the name of the objects themselves, among their compartments
 _CONTACTS = "contacts"
+_EXACT_BYTES = 2  # of the integers whose squares add up exactly in a float
 _WORKING_BYTES = 40  # for each voxel of a block, besides the copies of its values
 
 
@@ -99,7 +100,9 @@ def survey(
     of_block = partial(_of_block, _Asked(tuple(named), spacing, tissue is labels), run.device)
     memory = 3 * sum(volume.dtype.itemsize for volume in volumes) + _WORKING_BYTES
     sections = partial(_sections, Sampler.usual())
-    tiling = tiling_for(run, volumes, ONE)
+    # Sums of fractions depend on their order, which must follow neither the threads nor where the voxels lie.
+    are_sums_exact = all(channel.dtype.itemsize <= _EXACT_BYTES for channel in channels)
+    tiling = tiling_for(run, volumes, ONE) if are_sums_exact else run.tiling(labels.shape)
     add = partial(add_each, [_add, add_borders])
     tiles = map_blocks(
         run, "measure", volumes, ONE, of_block, add, bytes_per_voxel=memory, sections=sections, tiling=tiling
