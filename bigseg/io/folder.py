@@ -1,6 +1,5 @@
 """A folder on a file system, in an object store, on a web server or in an archive. Each write is atomic."""
 
-import os
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
@@ -65,12 +64,6 @@ class Folder(ABC):
 
     is_local = False  # whether the operating system can open `path`
     is_writable = False
-
-    @staticmethod
-    def at(location: "str | os.PathLike[str] | Folder") -> "Folder":
-        from bigseg.io.locations import folder_at
-
-        return folder_at(location)
 
     def __truediv__(self, name: str) -> Self:
         return replace(self, path=f"{self.path.rstrip('/')}/{name}")

@@ -3,7 +3,6 @@ from collections.abc import Sequence
 from typing import Any, ClassVar
 
 from bigseg.ops.numbering import Labels
-from bigseg.ops.stack import LONGEST_REACH as LONGEST_REACH
 from bigseg.ops.stack import Stack
 from bigseg.options import Options
 from bigseg.runtime.run import Run
