@@ -3,9 +3,9 @@ import os
 import pytest
 from hypothesis import HealthCheck, Phase, settings
 from platformdirs import user_cache_path
+from support.gpus import gpu_problem
 
 from bigseg.runtime.gpu.cards import visible_cards
-from bigseg.runtime.gpu.devices import gpu_problem
 
 settings.register_profile(
     "quick",

@@ -11,10 +11,10 @@ import pytest
 import tifffile
 import zarr
 from support import COMMAND, cli, foam, snapshot
+from support.gpus import gpu_problem
 
 import bigseg
 from bigseg.cli.main import main
-from bigseg.runtime.gpu.devices import gpu_problem
 
 STACK = foam((12, 40, 50))
 

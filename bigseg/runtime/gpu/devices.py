@@ -13,7 +13,7 @@ import numpy as np
 
 from bigseg.errors import BigsegError
 from bigseg.kernels.backend.arrays import Array, load_cupy
-from bigseg.runtime.gpu.cards import Check, NoGpu, visible_cards, working_cards
+from bigseg.runtime.gpu.cards import Check, NoGpu, working_cards
 from bigseg.wording import either, option
 
 Device = Literal["auto", "cpu", "gpu"]
@@ -44,15 +44,6 @@ class _Seat(NamedTuple):
 _seat = ContextVar("seat", default=_Seat())  # noqa: B039
 # For each card. They outlive a call's threads, since CuPy keeps freed memory for the stream that used it.
 _idle_streams: dict[int, list[Any]] = {}
-
-
-def gpu_problem() -> str | None:
-    """Why this machine shows no GPU that could be tried, or None if it shows one."""
-    try:
-        problems = [card.problem for card in visible_cards()]
-    except NoGpu as reason:
-        return str(reason)
-    return problems[0] if all(problems) else None
 
 
 def upload(array: np.ndarray, device: Device) -> Array:
