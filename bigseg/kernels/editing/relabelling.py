@@ -2,37 +2,23 @@
 
 import numpy as np
 
-from bigseg.kernels.backend.arrays import Array, namespace, to_host
-from bigseg.kernels.backend.bits import WORD, differences, lowest_bit
-from bigseg.kernels.backend.jit import Helper, Kernel, atomic_add, thread, threads
-from bigseg.kernels.backend.pairs import collect_pairs, has_room, scatter, value_index
+from bigseg.kernels.backend.arrays import Array, namespace
+from bigseg.kernels.backend.jit import Helper, Kernel, thread, threads
 from bigseg.kernels.backend.table import Table
 from bigseg.kernels.labelling.runs import Runs
-from bigseg.kernels.measure.overlap import in_32_bits
+from bigseg.kernels.measure.overlap import count_overlaps
 
 _SEGMENT = 1024  # voxels that one thread walks
 _PIECE = 2**19  # voxels that stay in the cache while their runs are found and listed
 _STRIP = 16  # voxels that are passed over at once if all are background
-_VOXELS_PER_SLOT = 512  # at first; the table of ids grows if objects are smaller
 _SMALL_TABLE = 2**12  # entries
 _VOXELS_PER_ENTRY = 8  # A longer table takes more time to make than it saves.
 
 
 def objects_in(labels: Array) -> Table:
     """The ids other than 0 as `label`, sorted, and their `voxels`."""
-    if not labels.size:
-        return Table(label=np.empty(0, labels.dtype), voxels=np.empty(0, np.int64))
-    codes, ids = in_32_bits(labels)
-    # Where the ids are ranked, the code 0 may stand for an object.
-    skipped = 0 if ids is None else -1
-
-    def fill(table: Array, slots: int) -> None:
-        _count_ids(codes, codes.size, skipped, table, slots)
-
-    slots = _SEGMENT + labels.size // _VOXELS_PER_SLOT
-    _, found, voxels, _ = map(to_host, collect_pairs(namespace(labels), slots, np.uint64(0), fill))
-    objects = Table(label=found.astype(labels.dtype) if ids is None else ids[found], voxels=voxels.view(np.int64))
-    objects = objects[objects.label != 0]
+    pairs = count_overlaps(labels, labels)
+    objects = Table(label=pairs.first, voxels=pairs.voxels)[pairs.first != 0]
     return objects[np.argsort(objects.label)]
 
 
@@ -81,27 +67,6 @@ def relabel(
         order = np.argsort(ids)
         _by_search(labels, result, labels.size, xp.asarray(ids[order]), xp.asarray(new[order]), len(ids), others)
     return result
-
-
-@Helper
-def _add_run(table: Array, slots: int, code: int, skipped: int, voxels: int) -> None:
-    if np.int64(code) != skipped:
-        key = np.uint64(code)
-        atomic_add(table, value_index(table, slots, key, scatter(key, slots)), np.uint64(voxels))
-
-
-@Kernel
-def _count_ids(codes: Array, count: int, skipped: int, table: Array, slots: int) -> None:
-    for start in range(thread() * _SEGMENT, count, threads() * _SEGMENT):
-        if has_room(table, slots):
-            since, last = start, min(start + _SEGMENT, count) - 1
-            for at in range(start, last, WORD):
-                ends = differences(codes, at, 1, last - at)
-                while ends:
-                    end = at + lowest_bit(ends)
-                    _add_run(table, slots, codes[end], skipped, end + 1 - since)
-                    since, ends = end + 1, ends & (ends - 1)
-            _add_run(table, slots, codes[last], skipped, last + 1 - since)
 
 
 @Kernel

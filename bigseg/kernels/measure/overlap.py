@@ -21,7 +21,8 @@ def count_overlaps(first: Array, second: Array) -> Table:
     """The columns first, second and voxels, on the host. Ids keep their integer types; memory follows the pairs."""
     if not first.size:
         return Table(first=np.empty(0, first.dtype), second=np.empty(0, second.dtype), voxels=np.empty(0, np.int64))
-    (first_codes, first_ids), (second_codes, second_ids) = in_32_bits(first), in_32_bits(second)
+    first_codes, first_ids = in_32_bits(first)
+    second_codes, second_ids = (first_codes, first_ids) if second is first else in_32_bits(second)
 
     def fill(table: Array, slots: int) -> None:
         _count(first_codes, second_codes, first.size, table, slots)
