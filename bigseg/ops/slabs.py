@@ -12,6 +12,7 @@ from bigseg.runtime.run import Run
 
 # A task's fixed costs are as high as those of reading a million voxels, so it takes several small shards' worth.
 _MOST_SHARDS, _MOST_VOXELS = 8, 2**24
+_SHARDS_PER_SLAB = 4  # A slab takes no memory of its own, so its task may be longer than a shard's.
 _SLICES_PER_HALO = 4  # Thinner slabs would be mostly halo.
 
 
@@ -37,3 +38,10 @@ def tiling_for(run: Run, volumes: Sequence[Volume], halo: Triple = (0, 0, 0)) ->
     if rows and slices >= min(_SLICES_PER_HALO * max(halo), depth) and all(each.is_in_memory for each in volumes):
         return Slabs(shape, (max(1, slices), min(rows, height), width), run.cluster.resources.threads)
     return run.tiling(shape)
+
+
+def slabs(shape: Triple) -> Grid:
+    """Slabs that follow from the shape alone, for work that needs no memory besides its input and its output."""
+    _, height, width = shape
+    rows = max(1, _SHARDS_PER_SLAB * Grid(shape, shard_shape(shape)).largest.size // width)
+    return Grid(shape, (max(1, rows // height), min(rows, height), width))

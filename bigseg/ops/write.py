@@ -20,9 +20,10 @@ from bigseg.io.zarr_arrays import ZarrArray
 from bigseg.kernels.backend.arrays import Array
 from bigseg.kernels.filters.downsample import first_of_each, mean_of_each
 from bigseg.ops.blockwise import Computed
+from bigseg.ops.slabs import slabs
 from bigseg.ops.sparse import SparseGrid, occupied
 from bigseg.ops.volumes.mask import nearest
-from bigseg.ops.volumes.recoded import Recoded, slabs
+from bigseg.ops.volumes.recoded import Recoded
 from bigseg.runtime.run import Run
 from bigseg.runtime.scratch.records import Sections
 

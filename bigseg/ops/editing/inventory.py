@@ -16,8 +16,8 @@ from bigseg.kernels.measure.groups import Groups, rows_of
 from bigseg.ops.census import NO_CENSUS, Census, add_censuses, border_of, census_of
 from bigseg.ops.exchange import Parts, Ranges, Sampler, add_samples, regrouped
 from bigseg.ops.object_table import ObjectTable
+from bigseg.ops.slabs import slabs
 from bigseg.ops.sparse import SparseGrid, occupied
-from bigseg.ops.volumes.recoded import slabs
 from bigseg.runtime.run import Run
 from bigseg.runtime.scratch.records import Records, Sections
 
