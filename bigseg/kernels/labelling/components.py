@@ -41,7 +41,7 @@ def label_block(block: PaddedBlock) -> Fragments:
     nodes = blank_nodes(to_host(anchor), 0, ()).having(voxels=to_host(voxels))
     if block.connectivity == 4:
         nodes = nodes.having(on_edge=to_host(_runs_on_edge(block, runs, len(nodes))))
-    links, ports = block.links_and_ports(block.crossings(skip_implied=True), runs)
+    links, ports = block.links_and_ports(block.crossings(in_any_order=True), runs)
     return Fragments.of_block(block.box, runs, RegionGraph(nodes, NO_EDGES, links, ports))
 
 

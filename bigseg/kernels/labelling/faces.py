@@ -40,18 +40,18 @@ class PaddedBlock:
         position = (p.astype(np.int64) for p in coordinates(index, self.keys.shape))
         return flat_index(position, self.volume_shape) + flat_index(minus(self.box.start, ONE), self.volume_shape)
 
-    def crossings(self, skip_implied: bool = False) -> Table:
-        """The pairs of present neighbours, one `inside` and one `outside`, and whether the inside one is `higher`.
+    def crossings(self, in_any_order: bool = False) -> Table:
+        """Pairs of present neighbours, one `inside` and one `outside`, and whether the inside one is `higher`.
 
-        With `skip_implied`, a diagonal pair is left out if a present voxel lies between the two, and any other if the
-        block has a pair right before it on the same face.
+        A pair is left out if the pair beside it on the same face makes a detour of lower edges. If the edges may be
+        taken `in_any_order`, any pair before it will do and, for a diagonal pair, any voxel between the two.
         """
         xp, steps, shape = namespace(self.keys), neighbour_steps(self.connectivity), np.array(self.box.shape)
         most = int((shape.prod() - (shape - np.abs(steps)).prod(axis=1)).sum())
         inside, outside, found = xp.empty(most, np.int32), xp.empty(most, np.int32), xp.zeros(1, np.int32)
         absent = self.keys.dtype.type(np.iinfo(self.keys.dtype).max)
         _list_crossings(
-            self.keys, absent, xp.asarray(steps), len(steps), skip_implied, inside, outside, found, *interior(self.keys)
+            self.keys, absent, xp.asarray(steps), len(steps), in_any_order, inside, outside, found, *interior(self.keys)
         )
         count = int(found[0])
         inside, outside = inside[:count], outside[:count]
@@ -75,12 +75,17 @@ class PaddedBlock:
 
 
 @Helper
-def rank_among_neighbours(keys: Array, offsets: Array, neighbours: int, voxel: int, neighbour: int) -> np.uint8:
-    rank = np.uint8(0)
-    for n in range(neighbours):
-        other = voxel + offsets[n]
-        lower = (keys[other] < keys[neighbour]) | ((keys[other] == keys[neighbour]) & (other < neighbour))
-        rank = np.uint8(rank + np.uint8(lower))
+def is_lower(keys: Array, voxel: int, one: int, other: int) -> bool:
+    """Compares the voxels at two offsets from a voxel, of which the other is present. The earlier one wins a tie."""
+    return keys[voxel + one] < np.uint32(keys[voxel + other] + np.uint32(one < other))
+
+
+@Helper
+def rank_among_neighbours(keys: Array, offsets: Array, neighbours: int, voxel: int, neighbour: int) -> np.int64:
+    rank, own = np.int64(0), np.int64(neighbour - voxel)
+    # In opposite pairs, since the CPU would vectorise a loop over six with slow gathers.
+    for n in range(neighbours // 2):
+        rank += np.int64(is_lower(keys, voxel, offsets[n], own)) + np.int64(is_lower(keys, voxel, -offsets[n], own))
     return rank
 
 
@@ -89,7 +94,7 @@ def _rank_lower_voxels(
     keys: Array, offsets: Array, neighbours: int, higher: Array, lower: Array, rank: Array, count: int
 ) -> None:
     for i in range(thread(), count, threads()):
-        rank[i] = rank_among_neighbours(keys, offsets, neighbours, higher[i], lower[i])
+        rank[i] = np.uint8(rank_among_neighbours(keys, offsets, neighbours, higher[i], lower[i]))
 
 
 @Helper
@@ -106,9 +111,21 @@ def _is_pair(keys: Array, absent: int, voxel: int, offset: int) -> bool:
     return (keys[voxel] != absent) & (keys[voxel + offset] != absent)
 
 
+@Helper
+def _has_detour(
+    keys: Array, absent: int, in_any_order: bool, voxel: int, offset: int, side: int, position: int, size: int
+) -> bool:
+    """Over either pair that lies `side` away, along an axis of the block on which the voxel has this position."""
+    if in_any_order:
+        return (position > 0) & _is_pair(keys, absent, voxel - side, offset)
+    before = is_lower(keys, voxel, -side, offset) & is_lower(keys, voxel, offset - side, 0)
+    after = is_lower(keys, voxel, side, offset) & is_lower(keys, voxel, offset + side, 0)
+    return (before & (position > 0)) | (after & (position < size - 1))
+
+
 @Kernel
 def _list_crossings(
-    keys: Array, absent: int, steps: Array, neighbours: int, skip_implied: bool,
+    keys: Array, absent: int, steps: Array, neighbours: int, in_any_order: bool,
     inside: Array, outside: Array, found: Array,
     rows: int, height: int, width: int, plane_stride: int, row_stride: int, first: int,
 ) -> None:  # fmt: skip
@@ -125,17 +142,18 @@ def _list_crossings(
             offset, is_diagonal = dz * plane_stride + dy * row_stride + dx, dz * dz + dy * dy + dx * dx > 1
             start = at + width - 1 if (dx > 0) & (not leaves) else at
             for voxel in range(start, at + width if leaves else start + 1):
-                wanted = _is_pair(keys, absent, voxel, offset)
-                if skip_implied & is_diagonal:
-                    if wanted:
-                        wanted = not _has_voxel_between(keys, absent, voxel, dz * plane_stride, dy * row_stride, dx)
-                elif skip_implied:
-                    if (dz == 0) & (z > 0) & joins_slices:
-                        wanted &= not _is_pair(keys, absent, voxel - plane_stride, offset)
-                    if (dy == 0) & (y > 0):
-                        wanted &= not _is_pair(keys, absent, voxel - row_stride, offset)
-                    if (dx == 0) & (voxel > at):
-                        wanted &= not _is_pair(keys, absent, voxel - 1, offset)
-                if wanted:
+                if not _is_pair(keys, absent, voxel, offset):
+                    continue
+                needless = False
+                if not is_diagonal:
+                    if (dz == 0) & joins_slices:
+                        needless |= _has_detour(keys, absent, in_any_order, voxel, offset, plane_stride, z, depth)
+                    if dy == 0:
+                        needless |= _has_detour(keys, absent, in_any_order, voxel, offset, row_stride, y, height)
+                    if dx == 0:
+                        needless |= _has_detour(keys, absent, in_any_order, voxel, offset, 1, voxel - at, width)
+                elif in_any_order:
+                    needless = _has_voxel_between(keys, absent, voxel, dz * plane_stride, dy * row_stride, dx)
+                if not needless:
                     slot = atomic_add(found, 0, 1)
                     inside[slot], outside[slot] = np.int32(voxel), np.int32(voxel + offset)

@@ -18,13 +18,14 @@ from bigseg.kernels.graph.regions import (
     spanning_edges,
 )
 from bigseg.kernels.graph.spill import FREE, OUTSIDE, SEED
-from bigseg.kernels.labelling.basins import find_basins, lowest_edges
+from bigseg.kernels.labelling.basins import find_basins
 from bigseg.kernels.labelling.faces import PaddedBlock
 from bigseg.kernels.labelling.fragments import Fragments
 from bigseg.kernels.labelling.keys import LOWEST
 from bigseg.kernels.labelling.markers import NO_MARKERS, Markers
 from bigseg.kernels.labelling.measuring import MEASUREMENTS, measure_regions
 from bigseg.kernels.labelling.runs import Runs
+from bigseg.kernels.labelling.saddles import find_saddles
 
 
 def flood_block(
@@ -45,7 +46,7 @@ def flood_block(
     xp, marked = namespace(block.keys), markers or NO_MARKERS
     crossings = block.crossings()
     voxels, basins = find_basins(block, crossings, marked)
-    edges = lowest_edges(block, crossings, voxels, len(basins))
+    edges = find_saddles(block, crossings, voxels)
 
     state = xp.full(len(basins), FREE, np.uint8)
     state[0] = OUTSIDE
