@@ -107,13 +107,24 @@ class Contest:
         ours = {"in memory": lambda: bigseg.simulate(kind(shape=shape), device="cpu")}
         return ours | self.command("simulate", kind.name, f"{self.folder}/{kind.name}", "--shape", shape), {}
 
+    def mars_with(self, h, sigma):
+        """In whole grey levels, SimpleITK keeps the minima that are deeper than its level."""
+
+        def simpleitk():
+            smooth = SimpleITK.Cast(
+                SimpleITK.SmoothingRecursiveGaussian(self.itk_image, sigma) + 0.5, SimpleITK.sitkUInt8
+            )
+            SimpleITK.MorphologicalWatershed(smooth, h - 1, markWatershedLine=False)
+
+        return self.both_ways(bigseg.segment, bigseg.Mars(h=h, sigma=sigma)), {"SimpleITK": simpleitk}
+
     @timed
     def mars(self):
-        def simpleitk():
-            smooth = SimpleITK.SmoothingRecursiveGaussian(self.itk_image, 0.4) + 0.5
-            SimpleITK.MorphologicalWatershed(SimpleITK.Cast(smooth, SimpleITK.sitkUInt8), 1, markWatershedLine=False)
+        return self.mars_with(h=2, sigma=0.4)
 
-        return self.both_ways(bigseg.segment, bigseg.Mars(h=2, sigma=0.4)), {"SimpleITK": simpleitk}
+    @timed
+    def mars_less_smoothed(self):
+        return self.mars_with(h=3, sigma=0.3)
 
     @timed
     def two_workers(self):

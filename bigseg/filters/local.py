@@ -54,7 +54,7 @@ class Gaussian(LocalFilter):
     def apply(self, block: Array, stack: Stack) -> Array:
         if not any(self.halo(stack)):
             return block
-        return rounded_to(block.dtype, smooth_floats(block, self._weights(stack)))
+        return smooth_floats(block, self._weights(stack), block.dtype)
 
     def _weights(self, stack: Stack) -> list[np.ndarray]:
         return [gaussian_weights(sigma) for sigma in stack.in_voxels(self.sigma)]

@@ -4,13 +4,13 @@ A pass along X runs over the rows as if they were one, since short loops vectori
 is, with the valid voxels at the left; the caller cuts off the rest.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from math import prod
 from typing import Any
 
 import numpy as np
 
-from bigseg.kernels.backend.arrays import Array, namespace
+from bigseg.kernels.backend.arrays import Array, namespace, on_gpu
 from bigseg.kernels.backend.jit import (
     Helper,
     Kernel,
@@ -26,6 +26,7 @@ from bigseg.kernels.backend.jit import (
 )
 
 SEGMENT = 1024  # voxels whose sums stay in the nearest cache
+_SLAB = 2**16  # voxels whose passes stay in the next cache
 _NO_FRACTION = 1.5 * 2**23  # A float32 this large is a whole number, so adding it rounds half to even.
 
 
@@ -43,16 +44,36 @@ def whole_weights(weights: np.ndarray, bits: int) -> np.ndarray:
     return np.trim_zeros(np.r_[2**bits - 2 * side.sum(), side], "b").astype(np.uint32)
 
 
-def smooth_floats(image: Array, weights: Sequence[np.ndarray]) -> Array:
-    """Smooths along Z, Y and X, in float32 unless the image's type needs more."""
-    width = image.shape[2] - 2 * (len(weights[2]) - 1)
-    image = namespace(image).ascontiguousarray(image, np.result_type(image.dtype, np.float32))
-    for axis, side in enumerate(weights):
-        if len(side) > 1:
-            result, layout = prepare_pass(image, axis, side, image.dtype)
-            _smooth_floats(image, result, namespace(image).asarray(side, image.dtype), *layout)
-            image = result
-    return image[:, :, :width]
+def in_slabs(smooth: Callable[[Array], Array], image: Array, halo: int) -> Array:
+    """The same as `smooth(image)`, which trims `halo` slices from both ends.
+
+    The CPU takes a few slices at a time. Arrays as large as a block would pass through main memory at each step.
+    """
+    depth, step = len(image) - 2 * halo, max(1, _SLAB // max(1, prod(image.shape[1:])))
+    if on_gpu(image) or depth <= step:
+        return smooth(image)
+    for start in range(0, depth, step):
+        slab = smooth(image[start : start + step + 2 * halo])
+        if start == 0:
+            result = np.empty((depth, *slab.shape[1:]), slab.dtype)
+        result[start : start + step] = slab
+    return result
+
+
+def smooth_floats(image: Array, weights: Sequence[np.ndarray], dtype: np.dtype | None = None) -> Array:
+    """Smooths along Z, Y and X, in float32 unless the image's type needs more. The result is `rounded_to` a `dtype`."""
+    xp, width = namespace(image), image.shape[2] - 2 * (len(weights[2]) - 1)
+    image = xp.ascontiguousarray(image, np.result_type(image.dtype, np.float32))
+    passes = [(axis, xp.asarray(side, image.dtype)) for axis, side in enumerate(weights) if len(side) > 1]
+
+    def smooth(slab: Array) -> Array:
+        for axis, side in passes:
+            result, layout = prepare_pass(slab, axis, side, slab.dtype)
+            _smooth_floats(slab, result, side, *layout)
+            slab = result
+        return (slab if dtype is None else rounded_to(dtype, slab))[:, :, :width]
+
+    return in_slabs(smooth, image, len(weights[0]) - 1)
 
 
 def rounded_to(dtype: np.dtype, values: Array) -> Array:

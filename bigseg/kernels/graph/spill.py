@@ -13,7 +13,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from bigseg.kernels.backend.arrays import Array, namespace
-from bigseg.kernels.backend.jit import Helper, Kernel, atomic_add, atomic_cas, atomic_min, thread, threads
+from bigseg.kernels.backend.jit import Helper, Kernel, atomic_cas, atomic_min, thread, threads
+from bigseg.kernels.backend.pairs import VACANT, pair_of
 from bigseg.kernels.backend.table import Table
 from bigseg.kernels.labelling.keys import LEVEL_BITS, TIE_BITS
 
@@ -37,16 +38,16 @@ def spill(floor: Array, state: Array, edges: Table, depth: int) -> Spills:
     xp, nodes = namespace(floor), len(floor)
     floor, state = floor.copy(), state.astype(np.uint8)
     root, crossed = xp.arange(nodes, dtype=np.int32), xp.zeros(len(edges), bool)
-    target, passes = root.copy(), xp.empty_like(root)
+    target, passes = root.copy(), xp.empty(nodes, np.uint64)
     water_level = xp.zeros(nodes, np.uint32)
-    live, count = xp.arange(len(edges), dtype=np.int32), len(edges)
-    still_live = xp.empty_like(live)
-    while count:
-        passes.fill(-1)
-        kept = xp.zeros(1, np.int32)
-        _find_passes(root, state, edges.a, edges.b, edges.key, edges.order, live, count, passes, still_live, kept)
-        live, still_live, count = still_live, live, int(kept[0])
-        if count:
+    live = xp.arange(len(edges), dtype=np.int32)
+    while len(live):
+        passes.fill(VACANT)
+        is_live = xp.empty(len(live), bool)
+        _find_passes(root, state, edges.a, edges.b, edges.key, live, len(live), passes, is_live)
+        live = live.take(xp.flatnonzero(is_live))
+        if len(live):
+            _break_ties(root, edges.a, edges.b, edges.key, edges.order, live, len(live), passes)
             _choose_targets(
                 root, state, floor, passes, edges.a, edges.b, edges.key, target, crossed, water_level, nodes, depth
             )
@@ -67,33 +68,40 @@ def find_root(parent: Array, node: int) -> np.int32:
     return at
 
 
-@Helper
-def _offer(passes: Array, region: int, edge: int, key: Array, order: Array) -> None:
-    held = passes[region]
-    while True:
-        if held >= 0:  # noqa: SIM102
-            if (key[held] < key[edge]) | ((key[held] == key[edge]) & (order[held] <= order[edge])):
-                break
-        found = atomic_cas(passes, region, held, edge)
-        if found == held:
-            break
-        held = found
-
-
 @Kernel
 def _find_passes(
-    root: Array, state: Array, a: Array, b: Array, key: Array, order: Array,
-    live: Array, count: int, passes: Array, still_live: Array, kept: Array,
-) -> None:  # fmt: skip
+    root: Array, state: Array, a: Array, b: Array, key: Array, live: Array, count: int, passes: Array, is_live: Array
+) -> None:
+    # A pass is the pair of its key and its edge. Masks stand in for branches, at which the CPU would guess wrong.
     for i in range(thread(), count, threads()):
         edge = live[i]
         first, second = root[a[edge]], root[b[edge]]
-        if (first != second) & ((state[first] == FREE) | (state[second] == FREE)):
-            still_live[atomic_add(kept, 0, 1)] = edge
-            if state[first] == FREE:
-                _offer(passes, first, edge, key, order)
-            if state[second] == FREE:
-                _offer(passes, second, edge, key, order)
+        is_first_free, is_second_free = (state[first] == FREE), (state[second] == FREE)
+        is_live[i] = (first != second) & (is_first_free | is_second_free)
+        offer = pair_of(key[edge], edge) | np.uint64(-np.int64(first == second))
+        atomic_min(passes, first, offer | np.uint64(np.int64(is_first_free) - 1))
+        atomic_min(passes, second, offer | np.uint64(np.int64(is_second_free) - 1))
+
+
+@Helper
+def _break_tie(passes: Array, region: int, offer: np.uint64, edge: int, order: Array) -> None:
+    held = passes[region]
+    # The two differ in their edges alone.
+    while (((held ^ offer) - np.uint64(1)) >> np.uint64(32)) == 0:
+        if order[np.uint32(held)] <= order[edge]:
+            break
+        found = atomic_cas(passes, region, held, offer)
+        held = offer if found == held else found
+
+
+@Kernel
+def _break_ties(
+    root: Array, a: Array, b: Array, key: Array, order: Array, live: Array, count: int, passes: Array
+) -> None:
+    for i in range(thread(), count, threads()):
+        edge = live[i]
+        _break_tie(passes, root[a[edge]], pair_of(key[edge], edge), edge, order)
+        _break_tie(passes, root[b[edge]], pair_of(key[edge], edge), edge, order)
 
 
 @Kernel
@@ -102,8 +110,8 @@ def _choose_targets(
     target: Array, crossed: Array, water_level: Array, nodes: int, depth: int,
 ) -> None:  # fmt: skip
     for region in range(thread(), nodes, threads()):
-        edge = passes[region]
-        if edge >= 0:
+        if passes[region] != VACANT:
+            edge = np.uint32(passes[region])
             across = root[b[edge]] if root[a[edge]] == region else root[a[edge]]
             if (np.int64(key[edge]) >> TIE_BITS) - (np.int64(floor[region]) >> TIE_BITS) >= depth:
                 state[region] = np.uint8(SEED)

@@ -61,8 +61,8 @@ class PaddedBlock:
     def links_and_ports(self, crossings: Table, runs: Runs) -> tuple[Table, Table]:
         """Each crossing is a link of the block that holds its higher voxel, and a port of the other."""
         xp, down, up = namespace(self.keys), crossings[crossings.higher], crossings.inside[~crossings.higher]
-        rank, offsets = xp.empty(len(down), np.uint8), self.offsets
-        _rank_lower_voxels(self.keys, offsets, len(offsets), down.inside, down.outside, rank, len(rank))
+        rank = xp.empty(len(down), np.uint8)
+        _rank_lower_voxels(self.keys, self.offsets, down.inside, down.outside, rank, len(rank))
         links = Table(
             node=runs.values_at(down.inside),
             voxel=self.in_volume(down.outside),
@@ -81,20 +81,19 @@ def is_lower(keys: Array, voxel: int, one: int, other: int) -> bool:
 
 
 @Helper
-def rank_among_neighbours(keys: Array, offsets: Array, neighbours: int, voxel: int, neighbour: int) -> np.int64:
-    rank, own = np.int64(0), np.int64(neighbour - voxel)
-    # In opposite pairs, since the CPU would vectorise a loop over six with slow gathers.
-    for n in range(neighbours // 2):
+def rank_among_neighbours(keys: Array, offsets: Array, voxel: int, neighbour: int) -> np.int64:
+    rank, own, n = np.int64(0), np.int64(neighbour - voxel), np.int64(0)
+    # In opposite pairs, and not as a counted loop, which the CPU would vectorise with slow gathers.
+    while offsets[n] < 0:
         rank += np.int64(is_lower(keys, voxel, offsets[n], own)) + np.int64(is_lower(keys, voxel, -offsets[n], own))
+        n += 1
     return rank
 
 
 @Kernel
-def _rank_lower_voxels(
-    keys: Array, offsets: Array, neighbours: int, higher: Array, lower: Array, rank: Array, count: int
-) -> None:
+def _rank_lower_voxels(keys: Array, offsets: Array, higher: Array, lower: Array, rank: Array, count: int) -> None:
     for i in range(thread(), count, threads()):
-        rank[i] = np.uint8(rank_among_neighbours(keys, offsets, neighbours, higher[i], lower[i]))
+        rank[i] = np.uint8(rank_among_neighbours(keys, offsets, higher[i], lower[i]))
 
 
 @Helper

@@ -5,7 +5,7 @@ the surroundings are, so that a flat wall is divided along its middle and not by
 """
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from math import floor, frexp, ldexp
 
 import numpy as np
@@ -13,7 +13,7 @@ import numpy as np
 from bigseg.geometry import Spacing, Triple, times, triple
 from bigseg.kernels.backend.arrays import Array, namespace, sortable
 from bigseg.kernels.backend.jit import Kernel, lane, lanes, row_start, team, teams, thread, threads
-from bigseg.kernels.filters.smooth import gaussian_weights, smooth_integers, whole_weights
+from bigseg.kernels.filters.smooth import gaussian_weights, in_slabs, smooth_integers, whole_weights
 
 LEVEL_BITS = 22
 TIE_BITS = 10
@@ -81,6 +81,9 @@ class Smoothing:
         bits = 8 * image.dtype.itemsize
         if self.levels != Levels.of_type(image.dtype):
             image, bits = self._quantise(image), LEVEL_BITS
+        return in_slabs(partial(self._smooth, bits), image, self.gaps[0] * (len(self._weights[0]) - 1))
+
+    def _smooth(self, bits: int, image: Array) -> Array:
         for axis, weights in enumerate(self._weights):
             if len(weights) > 1:
                 sum_type = np.uint32 if bits + _WEIGHT_BITS <= 32 else np.uint64
@@ -103,7 +106,8 @@ class KeyMaker(Smoothing):
 
     def __call__(self, image: Array) -> Array:
         """The keys of `image` less its halo."""
-        return _with_ties(self.in_full_rows(image), image.shape[2] - 2 * self.halo[2])
+        with_ties = partial(_with_ties, width=image.shape[2] - 2 * self.halo[2])
+        return in_slabs(with_ties, self.in_full_rows(image), _WIDER_RADIUS)
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ import numpy as np
 
 from bigseg.geometry import Box, flat_index, minus, triple
 from bigseg.kernels.backend.arrays import Array, namespace
+from bigseg.kernels.backend.bits import WORD
 from bigseg.kernels.backend.jit import Kernel, atomic_add, atomic_min, row_start, thread, threads
 from bigseg.kernels.labelling.faces import PaddedBlock, neighbour_steps
 from bigseg.kernels.labelling.keys import ABSENT, COARSE_SHIFT
@@ -23,7 +24,9 @@ def measure_regions(
     if "voxels" in sums:
         _count_voxels(runs.bounds, runs.values, sums["voxels"], len(runs.values))
     if "intensity" in sums:
-        _sum_levels(block.keys, runs.first_of_row, runs.bounds, runs.values, sums["intensity"], *interior(block.keys))
+        so_far = xp.empty(len(runs.values), np.int64)
+        arrays = runs.first_of_row, runs.ends, runs.values, so_far, sums["intensity"]
+        _sum_levels(block.keys, *arrays, *interior(block.keys))
     if "border" in sums:
         _count_border(block, runs, sums["border"], is_masked)
     return {name: column.view(np.int64) for name, column in sums.items()}
@@ -62,17 +65,25 @@ def _count_voxels(bounds: Array, regions: Array, voxels: Array, count: int) -> N
 
 @Kernel
 def _sum_levels(
-    keys: Array, first_of_row: Array, bounds: Array, regions: Array, sums: Array,
+    keys: Array, first_of_row: Array, ends: Array, regions: Array, so_far: Array, sums: Array,
     rows: int, height: int, width: int, plane_stride: int, row_stride: int, first: int,
 ) -> None:  # fmt: skip
+    # Each run keeps the row's sum up to its end. A loop for each run would cost the CPU a wrong guess at that end.
+    words = (width + WORD - 1) // WORD
     for row in range(thread(), rows, threads()):
-        at = first + row_start(row, height, plane_stride, row_stride) - row * width
-        for run in range(np.int64(first_of_row[row]), np.int64(first_of_row[row + 1])):
-            if regions[run] >= 0:
-                total = np.int64(0)
-                for voxel in range(at + bounds[run], at + bounds[run + 1]):
-                    total += np.int64(keys[voxel]) >> COARSE_SHIFT
-                atomic_add(sums, regions[run], np.uint64(total))
+        at = first + row_start(row, height, plane_stride, row_stride)
+        run, total = np.int64(first_of_row[row]), np.int64(0)
+        for word in range(words):
+            bits = np.int64(ends[row * words + word])
+            for x in range(word * WORD, min(word * WORD + WORD, width)):
+                total += np.int64(keys[at + x]) >> COARSE_SHIFT
+                so_far[run] = total
+                run, bits = run + (bits & 1), bits >> 1
+        total = np.int64(0)
+        for each in range(np.int64(first_of_row[row]), run):
+            if regions[each] >= 0:
+                atomic_add(sums, regions[each], np.uint64(so_far[each] - total))
+            total = so_far[each]
 
 
 @Kernel

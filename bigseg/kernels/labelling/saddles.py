@@ -23,17 +23,19 @@ _COLUMNS = 1 + 2 * _DETOURS  # of `_directions`
 
 def find_saddles(block: PaddedBlock, crossings: Table, basins: Array) -> Table:
     """The saddles within a block, and its crossings. Basin 0, always an edge's `b`, is the halo."""
-    keys, offsets = block.keys, block.offsets
+    keys = block.keys
     xp, first = namespace(keys), interior(keys)[-1]
     directions = _directions(block.connectivity, keys.shape)
-    is_saddle = xp.empty((len(directions), keys.size - 2 * first), bool)
-    _mark_saddles(keys, basins, is_saddle, xp.asarray(directions), *is_saddle.shape, first)
+    length = keys.size - 2 * first
+    is_saddle = xp.empty((-(-length // SEGMENT), len(directions), SEGMENT), bool)
+    is_saddle[-1] = False
+    _mark_saddles(keys, basins, is_saddle, xp.asarray(directions), len(directions), length, first)
 
-    near = [xp.flatnonzero(marks).astype(np.int32) + np.int32(first) for marks in is_saddle]
-    far = [voxels + np.int32(offset) for voxels, offset in zip(near, directions[:, 0], strict=True)]
-    a, b = xp.concatenate([*near, crossings.inside]), xp.concatenate([*far, crossings.outside])
+    marks = xp.flatnonzero(is_saddle)
+    a, b = (xp.concatenate([xp.empty(len(marks), np.int32), ends]) for ends in (crossings.inside, crossings.outside))
+    _locate_marks(marks, a, b, xp.asarray(directions), len(directions), first, len(marks))
     key, order = xp.empty(len(a), np.uint32), xp.empty(len(a), np.int64)
-    _describe_edges(keys, basins, offsets, len(offsets), a, b, key, order, len(a))
+    _describe_edges(keys, basins, block.offsets, a, b, key, order, len(a))
     return Table(a=a, b=b, key=key, order=order)
 
 
@@ -84,18 +86,26 @@ def _mark_saddles(
                 needless |= _has_detour(keys, basins, voxel, offset, table[n + 3], table[n + 4])
                 needless |= _has_detour(keys, basins, voxel, offset, table[n + 5], table[n + 6])
                 needless |= _has_detour(keys, basins, voxel, offset, table[n + 7], table[n + 8])
-                is_saddle[direction * length + start + x] = not needless
+                is_saddle[start * directions + direction * SEGMENT + x] = not needless
+
+
+@Kernel
+def _locate_marks(marks: Array, near: Array, far: Array, table: Array, directions: int, first: int, count: int) -> None:
+    for i in range(thread(), count, threads()):
+        segment = marks[i] // SEGMENT // directions
+        direction = marks[i] // SEGMENT - segment * directions
+        voxel = first + segment * SEGMENT + marks[i] % SEGMENT
+        near[i], far[i] = np.int32(voxel), np.int32(voxel + table[direction * _COLUMNS])
 
 
 @Kernel
 def _describe_edges(
-    keys: Array, basins: Array, offsets: Array, neighbours: int, a: Array, b: Array, key: Array, order: Array,
-    count: int,
-) -> None:  # fmt: skip
+    keys: Array, basins: Array, offsets: Array, a: Array, b: Array, key: Array, order: Array, count: int
+) -> None:
     # The edges' ends come as voxels, and leave as basins.
     for edge in range(thread(), count, threads()):
         near, far = np.int64(a[edge]), np.int64(b[edge])
         higher = near + (far - near) * np.int64(is_lower(keys, near, 0, far - near))
         a[edge], b[edge], key[edge], order[edge] = basins[near], basins[far], keys[higher], higher << RANK_BITS
         if basins[higher] != 0:
-            order[edge] += rank_among_neighbours(keys, offsets, neighbours, higher, near + far - higher)
+            order[edge] += rank_among_neighbours(keys, offsets, higher, near + far - higher)
