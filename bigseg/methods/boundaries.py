@@ -1,6 +1,7 @@
 """From a map of boundaries to cells, as PlantSeg does: watershed fragments, then a partition of their graph."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Annotated, Literal
 
 import numpy as np
@@ -10,6 +11,7 @@ from bigseg.geometry import Triple, plus, triple
 from bigseg.kernels.backend.arrays import Array, trimmed
 from bigseg.kernels.filters.distance import Distances
 from bigseg.kernels.filters.morphology import box_maximum
+from bigseg.kernels.filters.smooth import in_slabs
 from bigseg.kernels.labelling.keys import SIXTEEN_BITS, Smoothing
 from bigseg.kernels.labelling.minima import IMPOSED_DEPTH, with_imposed_minima
 from bigseg.methods.base import Method
@@ -113,6 +115,6 @@ class _Relief:
 
         is_clear = with_halo(triple(np.add(plus(self.distances.halo, self.of_distances.halo), 1))) <= self.threshold
         distance = self.of_distances(self.distances(is_clear))
-        is_peak = trimmed(distance, (1, 1, 1)) == box_maximum(distance, (1, 1, 1))
+        is_peak = trimmed(distance, (1, 1, 1)) == in_slabs(partial(box_maximum, radius=(1, 1, 1)), distance, 1)
         is_peak &= with_halo((0, 0, 0)) <= self.threshold
         return with_imposed_minima(self.of_map(with_halo(self.of_map.halo)), is_peak)

@@ -97,6 +97,8 @@ class _Connector(BlockLabeller):
         is_dark = self._is_dark(upload(self.image.read(inside), self.device))
         if self.mask:
             is_dark |= upload(~self.mask.read(inside), self.device)
+        if is_dark.all():
+            return Fragments.empty(box, self.columns)
         xp = namespace(is_dark)
         keys = xp.full(padded.shape, MISSING, np.uint8)
         xp.multiply(is_dark.view(np.uint8), np.uint8(MISSING), out=keys[inside.within(padded)])

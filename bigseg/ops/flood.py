@@ -26,7 +26,8 @@ from bigseg.runtime.plan import Tiling
 from bigseg.runtime.run import Run
 
 UNSMOOTHED = KeyMaker(SIXTEEN_BITS, (0, 0, 0))  # for a 16-bit relief that is flooded as it is
-_BYTES_PER_VOXEL, _SECONDS_PER_VOXEL = 100, 30e-9  # that the kernels take, at most and on one core
+_BYTES_PER_VOXEL = {6: 100, 26: 180}  # that the kernels take at most, by connectivity
+_SECONDS_PER_VOXEL = 30e-9  # on one core
 _MARKER_BYTES = 40  # per voxel of a tile, for seeds whose runs are four voxels long on average
 
 
@@ -139,7 +140,7 @@ class Flooder(BlockLabeller):
         block, tile = tiling.padded_block(self.halo), tiling.tiles.largest
         markers = _MARKER_BYTES * tile.size if self.seeds and not self.seeds.anchors_of else 0
         own = Cost(
-            memory=_BYTES_PER_VOXEL * block,
+            memory=_BYTES_PER_VOXEL[self.connectivity] * block,
             host_memory=(2 * self.image.dtype.itemsize + 2) * tiling.padded_tile(self.halo) + markers,
             largest_array=block,
             kernel_seconds=_SECONDS_PER_VOXEL * tile.size,

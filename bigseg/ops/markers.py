@@ -45,16 +45,16 @@ class Seeds:
 
         So the rounds of seams put an object together even if its seed lies in pieces, or partly outside the mask.
         """
-        inside = markers.within(tile)
-        weights = np.bincount(inside.runs.seed, inside.runs.length, len(inside.seeds)).astype(np.int64)
-        owned = markers.seeds[self.objects.is_anchored(markers.seeds, tile)]
-        seeds = Table.concat([inside.seeds, owned])
-        is_owned = np.arange(len(seeds)) >= len(inside.seeds)
+        inside = markers.runs_within(tile)
+        weights = np.bincount(inside.seed, inside.length, len(markers.seeds)).astype(np.int64)
+        is_owned = self.objects.is_anchored(markers.seeds, tile)
+        shares = shares_of(weights, markers.seeds.voxels, is_owned)
+        seeds = markers.seeds.having(share=shares)[(weights > 0) | is_owned]
         holders = blank_nodes(seeds.anchor, ABSENT, columns).having(
             id=seed_ids(seeds.anchor),
             seed=np.ones(len(seeds), bool),
             label=seeds.label,
-            share=shares_of(np.pad(weights, (0, len(owned))), seeds.voxels, is_owned),
+            share=seeds.share,
         )
         nodes = graph.nodes.having(share=np.where(graph.nodes.label == 0, WHOLE, 0))
         return with_copies_joined(replace(graph, nodes=Table.concat([nodes, holders])))

@@ -10,7 +10,7 @@ from bigseg.kernels.backend.arrays import dense_ranks
 from bigseg.kernels.backend.table import Table
 from bigseg.kernels.labelling.fragments import NO_NODE, of_nodes, one_block
 from bigseg.kernels.labelling.keys import COARSE_SHIFT
-from bigseg.kernels.labelling.runs import cut_at_rows, paint
+from bigseg.kernels.labelling.runs import count_voxels, cut_at_rows, paint
 from bigseg.runtime.scratch.records import Record, Records, Sections
 
 
@@ -141,8 +141,8 @@ class Objects:
     def voxels_in(self, tile: int, count: int) -> np.ndarray:
         """How many voxels each of the `count` rows of the tile's table has there."""
         runs = self.fragments[tile]["runs"]
-        row = of_nodes(self.resolved[tile]["of node"], runs.node, NO_NODE)
-        return np.bincount(row + 1, runs.length, count + 1)[1:].astype(np.int64)
+        row = self.resolved[tile]["of node"]
+        return np.bincount(row + 1, count_voxels(runs.length, runs.node, len(row)), count + 1)[1:].astype(np.int64)
 
     def runs_in(self, tile: int) -> Table:
         """The objects' runs along X: each one's first `voxel`, its `length`, and the `row` in the tile's table."""

@@ -64,6 +64,8 @@ def watershed(run: Run, relief: Volume, seeds: Objects | Volume, mask: Volume | 
     objects = seeds if isinstance(seeds, Objects) else objects_of(run, seeds)
     if objects.tiles.shape != relief.shape:
         raise BigsegError(f"The seeds have the shape {objects.tiles.shape}, but the relief has {relief.shape}.")
+    if "label" in objects.columns and not _has_any(run, objects):
+        return objects
     tiling = run.tiling(relief.shape)
     same = relief, mask, ExactKeys(relief.dtype), BOTTOMLESS, run.device, Seeds(objects)
     seams = label_and_settle(run, "fill", _Filler(*same, measurements=()), tiling, with_water_levels=True)
@@ -71,6 +73,15 @@ def watershed(run: Run, relief: Volume, seeds: Objects | Volume, mask: Volume | 
     settled = run.map("water levels", partial(_settle_water, seams, tiling.tiles), tiling.tiles, cost=cost)
     water = _Water(tiling.tiles, seams.records[0], settled)
     return stitch(run, "flood", _FilledFlooder(*same, needs_seed=True, measurements=("voxels",), water=water))
+
+
+def _has_any(run: Run, objects: Objects) -> bool:
+    looked = run.map("seeds", partial(_look_for_objects, objects), objects.tiles)
+    return run.fold("seeds sum", looked, any, assume=True)
+
+
+def _look_for_objects(objects: Objects, index: int) -> Sections:
+    return {"value": len(objects.resolved[index]["anchors"]) > 0}
 
 
 def _lake_cost(tiling: Tiling) -> Cost:

@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import ndimage
 from skimage.segmentation import watershed
-from support import cli, foam, labels_of, real_data, shards_of, snapshot
+from support import Recorder, cli, foam, labels_of, real_data, shards_of, snapshot
 from support.dying import die_after
 from support.seeded import flood_array
 from support.strategies import cases, without_ties
@@ -340,3 +340,11 @@ def test_points_and_masks_of_the_raw_stack_are_refused_after_deskewing():
         labels_of(RELIEF, bigseg.Threshold(level=0), mask=RELIEF > 0, **doubling)
     seeds = bigseg.filter(marked(POINTS, [1, 2, 3, 4]), bigseg.Deskew(angle=30, nearest=True), voxel_size=VOXEL)
     assert np.unique(flooded(seeds, **options)).tolist() == [1, 2, 3, 4]
+
+
+def test_nothing_is_flooded_without_seeds_and_a_binary_seed_fills_the_volume():
+    seeds, recorder = np.zeros(RELIEF.shape, bool), Recorder()
+    assert not flooded(seeds, callback=recorder).any()
+    assert "seeds" in recorder.tally and "fill" not in recorder.tally
+    seeds[1, 2, 3] = True
+    assert (flooded(seeds) == 1).all()

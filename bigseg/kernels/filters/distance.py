@@ -8,7 +8,7 @@ import numpy as np
 from bigseg.geometry import Spacing, Triple, triple
 from bigseg.kernels.backend.arrays import Array, namespace
 from bigseg.kernels.backend.jit import Kernel, lane, lanes, team, teams
-from bigseg.kernels.filters.smooth import SEGMENT, prepare_pass
+from bigseg.kernels.filters.smooth import SEGMENT, in_slabs, prepare_pass
 
 FARTHEST = 255  # the value at the cap; its square fits 16 bits
 
@@ -28,8 +28,8 @@ class Distances:
 
     def __call__(self, inside: Array) -> Array:
         """From each voxel to the nearest that is not `inside`, less the halo. The cap is 256 × FARTHEST."""
-        roots = np.rint(256 * np.sqrt(np.arange(FARTHEST**2, -1, -1))).astype(np.uint16)
-        return namespace(inside).asarray(roots)[self._left_of_square(inside)]
+        xp, roots = namespace(inside), np.rint(256 * np.sqrt(np.arange(FARTHEST**2, -1, -1))).astype(np.uint16)
+        return in_slabs(lambda left: xp.asarray(roots).take(left), self._left_of_square(inside), 0)
 
     def reach_the_cap(self, inside: Array) -> Array:
         """True where the distance is the cap, less the halo."""
@@ -37,8 +37,10 @@ class Distances:
 
     def _left_of_square(self, inside: Array) -> Array:
         """The cap's square less the distance's. Unlike the square itself, it cannot overflow."""
-        xp, width = namespace(inside), inside.shape[2] - 2 * self.halo[2]
-        left = ~inside * np.uint16(FARTHEST**2)
+        return in_slabs(self._spread, ~inside * np.uint16(FARTHEST**2), self.halo[0])
+
+    def _spread(self, left: Array) -> Array:
+        xp, width = namespace(left), left.shape[2] - 2 * self.halo[2]
         for axis, squares in enumerate(self._squares):
             if len(squares) > 1:
                 result, layout = prepare_pass(left, axis, squares, np.uint16)

@@ -14,6 +14,7 @@ from bigseg.kernels.backend.pairs import VACANT, collect_pairs, has_room, pair_o
 from bigseg.kernels.backend.table import Table
 from bigseg.kernels.graph.regions import NO_EDGES, RANK_BITS
 from bigseg.kernels.labelling.runs import interior
+from bigseg.kernels.measure.groups import order_by
 
 _AXIS_BITS = 2  # Within a block, a face's place is its voxel, followed by so many bits for its axis.
 _SUMS = "area", "total"
@@ -55,8 +56,12 @@ def add_contacts(parts: Table) -> Table:
     if not len(parts):
         return parts
     pairs = (parts.a.astype(np.int64) << 32) | parts.b
-    parts = parts[sorting := np.argsort(pairs)]
-    starts = np.flatnonzero(np.diff(pairs[sorting], prepend=-1))
+    if (pairs[1:] < pairs[:-1]).any():
+        order = order_by(parts.a, parts.b)
+        parts, pairs = parts[order], pairs.take(order)
+    starts = np.flatnonzero(np.diff(pairs, prepend=-1))
+    if len(starts) == len(parts):
+        return parts
     key = np.minimum.reduceat(parts.key, starts)
     is_lowest = parts.key == np.repeat(key, np.diff(starts, append=len(parts)))
     return Table(

@@ -21,6 +21,7 @@ from bigseg.kernels.backend.arrays import Array, dense_ranks, namespace
 from bigseg.kernels.backend.jit import Kernel, atomic_add, atomic_min, thread, threads
 from bigseg.kernels.backend.table import Table
 from bigseg.kernels.graph.spill import BOTTOMLESS, FREE, SEED, WAITING, spill
+from bigseg.kernels.measure.groups import order_by
 
 RANK_BITS = 5
 _NOT_ADDED = frozenset({"id", "floor", "anchor", "seed", "label", "share"})
@@ -95,9 +96,11 @@ def spilled(depth: int, graph: RegionGraph, waiting: np.ndarray) -> Merged:
 
 def grouped(graph: RegionGraph, groups: np.ndarray) -> Merged:
     """Merges the nodes that have the same number in `groups`."""
-    _, leaders, new_index = np.unique(groups, return_index=True, return_inverse=True)
-    new_index = new_index.astype(np.int32)
-    return Merged(graph.renumbered(new_index, merge_nodes(graph.nodes, new_index, leaders)), new_index)
+    order = order_by(groups - groups.min(initial=0))
+    is_leader = np.diff(groups.take(order), prepend=groups.min(initial=0) - 1) != 0
+    new_index = np.empty(len(groups), np.int32)
+    new_index[order] = dense_ranks(is_leader)
+    return Merged(graph.renumbered(new_index, merge_nodes(graph.nodes, new_index, order[is_leader])), new_index)
 
 
 def rooted(graph: RegionGraph, root: np.ndarray) -> Merged:
@@ -127,6 +130,8 @@ def renumbered_edges(edges: Table, new_index: Array) -> Table:
 
 def spanning_edges(nodes: Table, edges: Table) -> Table:
     """The minimum spanning forest, with all seeds taken as one node. No other edge can ever be a pass."""
+    if not len(edges):
+        return edges
     xp, count = namespace(nodes.seed), len(nodes)
     node = xp.where(nodes.seed, count, xp.arange(count)).astype(np.int32)
     grounded = edges.having(a=node.take(edges.a), b=node.take(edges.b))

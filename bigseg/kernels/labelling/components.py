@@ -1,17 +1,19 @@
 """Connected components of one block, by union-find on its runs."""
 
 from dataclasses import replace
+from functools import lru_cache
+from math import prod
 
 import numpy as np
 
 from bigseg.geometry import Triple, coordinates, flat_index, strides
-from bigseg.kernels.backend.arrays import Array, dense_ranks, namespace, to_host
+from bigseg.kernels.backend.arrays import Array, dense_ranks, namespace, to_host, trimmed
 from bigseg.kernels.backend.bits import WORD, lowest_bit
 from bigseg.kernels.backend.jit import Helper, Kernel, atomic_add, atomic_cas, row_start, thread, threads
 from bigseg.kernels.filters.histogram import histogram
 from bigseg.kernels.graph.regions import NO_EDGES, RegionGraph, blank_nodes
 from bigseg.kernels.graph.spill import find_root
-from bigseg.kernels.labelling.faces import PaddedBlock, neighbour_steps
+from bigseg.kernels.labelling.faces import ONE, PaddedBlock, neighbour_steps
 from bigseg.kernels.labelling.fragments import NO_NODE, Fragments
 from bigseg.kernels.labelling.runs import Runs, interior, run_at
 
@@ -54,13 +56,17 @@ def _runs_on_edge(block: PaddedBlock, runs: Runs, count: int) -> Array:
 def _as_bits(keys: Array) -> Array:
     """Words with a bit for each voxel of a padded block, which is set if the voxel is present and not in the halo."""
     xp = namespace(keys)
-    is_present = xp.zeros((keys.size // WORD + 2) * WORD, bool)
-    voxels = is_present[: keys.size].reshape(keys.shape)
-    xp.equal(keys, PRESENT, out=voxels)
-    for axis in range(3):
-        layers = voxels.swapaxes(0, axis)
-        layers[0] = layers[-1] = False
-    return xp.packbits(is_present, bitorder="little").view(np.uint32)
+    bits, is_missing = xp.array(_bits_within_halo(keys.shape)), xp.packbits(keys, bitorder="little")
+    bits[: len(is_missing)] &= ~is_missing
+    return bits.view(np.uint32)
+
+
+@lru_cache(maxsize=8)
+def _bits_within_halo(shape: Triple) -> np.ndarray:
+    """In whole words, and one to spare."""
+    is_inside = np.zeros((prod(shape) // WORD + 2) * WORD, bool)
+    trimmed(is_inside[: prod(shape)].reshape(shape), ONE).fill(True)
+    return np.packbits(is_inside, bitorder="little")
 
 
 def _earlier_neighbours(connectivity: int, shape: Triple) -> np.ndarray:

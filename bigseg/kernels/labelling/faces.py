@@ -47,12 +47,14 @@ class PaddedBlock:
         taken `in_any_order`, any pair before it will do and, for a diagonal pair, any voxel between the two.
         """
         xp, steps, shape = namespace(self.keys), neighbour_steps(self.connectivity), np.array(self.box.shape)
+        has_before, has_after = np.greater(self.box.start, 0), np.less(self.box.stop, self.volume_shape)
+        steps = steps[((steps < 0) & has_before | (steps > 0) & has_after).any(axis=1)]
         most = int((shape.prod() - (shape - np.abs(steps)).prod(axis=1)).sum())
         inside, outside, found = xp.empty(most, np.int32), xp.empty(most, np.int32), xp.zeros(1, np.int32)
         absent = self.keys.dtype.type(np.iinfo(self.keys.dtype).max)
-        _list_crossings(
-            self.keys, absent, xp.asarray(steps), len(steps), in_any_order, inside, outside, found, *interior(self.keys)
-        )
+        if len(steps):
+            rule = xp.asarray(steps), len(steps), self.connectivity > 4, in_any_order
+            _list_crossings(self.keys, absent, *rule, inside, outside, found, *interior(self.keys))
         count = int(found[0])
         inside, outside = inside[:count], outside[:count]
         here, there = self.keys.take(inside), self.keys.take(outside)
@@ -124,11 +126,11 @@ def _has_detour(
 
 @Kernel
 def _list_crossings(
-    keys: Array, absent: int, steps: Array, neighbours: int, in_any_order: bool,
+    keys: Array, absent: int, steps: Array, neighbours: int, joins_slices: bool, in_any_order: bool,
     inside: Array, outside: Array, found: Array,
     rows: int, height: int, width: int, plane_stride: int, row_stride: int, first: int,
 ) -> None:  # fmt: skip
-    depth, joins_slices = rows // height, neighbours > 4
+    depth = rows // height
     for row in range(thread(), rows, threads()):
         z = row // height
         y = row - z * height

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from bigseg.geometry import Box, flat_index, minus
-from bigseg.kernels.backend.arrays import Array, namespace
+from bigseg.kernels.backend.arrays import Array, dense_ranks, namespace
 from bigseg.kernels.backend.jit import Kernel, thread, threads
 from bigseg.kernels.backend.table import Table
 from bigseg.kernels.labelling.faces import ONE
@@ -21,15 +21,21 @@ class Markers:
     runs: Table  # along X: the z, y and x of the first voxel in the volume, the length, and the row of the seed
     seeds: Table  # the anchor and the label that each seed gives to its object
 
+    def runs_within(self, box: Box) -> Table:
+        runs = self.runs
+        start, stop = np.maximum(runs.x, box.start[2]), np.minimum(runs.x + runs.length, box.stop[2])
+        is_inside = box.holds((runs.z, runs.y, start)) & (start < stop)
+        runs = runs.having(x=start, length=stop - start)
+        return runs if is_inside.all() else runs[is_inside]
+
     def within(self, box: Box) -> "Markers":
         """The markers inside `box`, and only their seeds."""
         if not len(self.runs):
             return Markers(self.runs, self.seeds[:0])
-        runs = self.runs
-        start, stop = np.maximum(runs.x, box.start[2]), np.minimum(runs.x + runs.length, box.stop[2])
-        runs = runs.having(x=start, length=stop - start)[box.holds((runs.z, runs.y, start)) & (start < stop)]
-        rows, seed = np.unique(runs.seed, return_inverse=True)
-        return Markers(runs.having(seed=seed), self.seeds[rows])
+        runs = self.runs_within(box)
+        has_markers = np.zeros(len(self.seeds), bool)
+        has_markers[runs.seed] = True
+        return Markers(runs.having(seed=dense_ranks(has_markers).take(runs.seed)), self.seeds[has_markers])
 
     def starts_in(self, box: Box) -> np.ndarray:
         """Where each run starts in an array that holds `box` with a halo of one voxel."""

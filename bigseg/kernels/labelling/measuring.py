@@ -10,7 +10,7 @@ from bigseg.kernels.backend.bits import WORD
 from bigseg.kernels.backend.jit import Kernel, atomic_add, atomic_min, row_start, thread, threads
 from bigseg.kernels.labelling.faces import PaddedBlock, neighbour_steps
 from bigseg.kernels.labelling.keys import ABSENT, COARSE_SHIFT
-from bigseg.kernels.labelling.runs import Runs, interior
+from bigseg.kernels.labelling.runs import Runs, count_voxels, interior
 
 MEASUREMENTS = "voxels", "intensity", "border"
 
@@ -22,7 +22,7 @@ def measure_regions(
     xp = namespace(block.keys)
     sums = {name: xp.zeros(count, np.uint64) for name in names}
     if "voxels" in sums:
-        _count_voxels(runs.bounds, runs.values, sums["voxels"], len(runs.values))
+        sums["voxels"] = count_voxels(runs.lengths, runs.values, count)
     if "intensity" in sums:
         so_far = xp.empty(len(runs.values), np.int64)
         arrays = runs.first_of_row, runs.ends, runs.values, so_far, sums["intensity"]
@@ -54,13 +54,6 @@ def _count_border(block: PaddedBlock, runs: Runs, border: Array, is_masked: bool
                 keys, runs.first_of_row, runs.bounds, runs.values, border, offset,
                 *start, *part.shape, *interior(keys)[1:],
             )  # fmt: skip
-
-
-@Kernel
-def _count_voxels(bounds: Array, regions: Array, voxels: Array, count: int) -> None:
-    for run in range(thread(), count, threads()):
-        if regions[run] >= 0:
-            atomic_add(voxels, regions[run], np.uint64(bounds[run + 1] - bounds[run]))
 
 
 @Kernel

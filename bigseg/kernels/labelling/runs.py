@@ -7,7 +7,7 @@ import numpy as np
 from bigseg.geometry import Box, Triple, coordinates, flat_index, minus, strides, triple
 from bigseg.kernels.backend.arrays import Array, namespace
 from bigseg.kernels.backend.bits import WORD, differences, lowest_bit
-from bigseg.kernels.backend.jit import Helper, Kernel, row_start, thread, threads
+from bigseg.kernels.backend.jit import Helper, Kernel, atomic_add, row_start, thread, threads
 from bigseg.kernels.backend.table import Table
 
 _STROKE = 16  # voxels that are painted at once
@@ -83,6 +83,13 @@ class Runs:
         found = namespace(self.values).empty(len(padded_index), self.values.dtype)
         _look_up(self.values, self.ends, self.first_of_word, padded_index, found, len(found), *self.shape[1:])
         return found
+
+
+def count_voxels(lengths: Array, nodes: Array, count: int) -> Array:
+    """The voxels of each of `count` nodes, from the lengths of their runs. Runs of the node −1 do not count."""
+    voxels = namespace(nodes).zeros(count, np.uint64)
+    _count_voxels(lengths, nodes, voxels, len(nodes))
+    return voxels.view(np.int64)
 
 
 def paint(lengths: Array, nodes: Array, of_node: Array, block: Box, canvas: Array, box: Box, part: Box) -> None:
@@ -166,6 +173,13 @@ def _look_up(
         z = padded_row // (height + 2)
         row = (z - 1) * height + padded_row - z * (height + 2) - 1
         found[i] = values[run_at(ends, first_of_word, width, row, voxels[i] - padded_row * (width + 2) - 1)]
+
+
+@Kernel
+def _count_voxels(lengths: Array, nodes: Array, voxels: Array, count: int) -> None:
+    for run in range(thread(), count, threads()):
+        if nodes[run] >= 0:
+            atomic_add(voxels, nodes[run], np.uint64(lengths[run]))
 
 
 @Kernel

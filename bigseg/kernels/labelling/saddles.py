@@ -10,7 +10,8 @@ import numpy as np
 
 from bigseg.geometry import Triple, strides
 from bigseg.kernels.backend.arrays import Array, namespace
-from bigseg.kernels.backend.jit import Helper, Kernel, lane, lanes, team, teams, thread, threads
+from bigseg.kernels.backend.bits import lowest_bit
+from bigseg.kernels.backend.jit import Helper, Kernel, atomic_add, lane, lanes, team, teams, thread, threads
 from bigseg.kernels.backend.table import Table
 from bigseg.kernels.filters.smooth import SEGMENT
 from bigseg.kernels.graph.regions import RANK_BITS
@@ -31,9 +32,9 @@ def find_saddles(block: PaddedBlock, crossings: Table, basins: Array) -> Table:
     is_saddle[-1] = False
     _mark_saddles(keys, basins, is_saddle, xp.asarray(directions), len(directions), length, first)
 
-    marks = xp.flatnonzero(is_saddle)
-    a, b = (xp.concatenate([xp.empty(len(marks), np.int32), ends]) for ends in (crossings.inside, crossings.outside))
-    _locate_marks(marks, a, b, xp.asarray(directions), len(directions), first, len(marks))
+    count, marks = int(xp.count_nonzero(is_saddle)), is_saddle.reshape(-1).view(np.uint32)
+    a, b = (xp.concatenate([xp.empty(count, np.int32), ends]) for ends in (crossings.inside, crossings.outside))
+    _list_marks(marks, a, b, xp.zeros(1, np.int32), xp.asarray(directions), len(directions), first, len(marks))
     key, order = xp.empty(len(a), np.uint32), xp.empty(len(a), np.int64)
     _describe_edges(keys, basins, block.offsets, a, b, key, order, len(a))
     return Table(a=a, b=b, key=key, order=order)
@@ -90,12 +91,18 @@ def _mark_saddles(
 
 
 @Kernel
-def _locate_marks(marks: Array, near: Array, far: Array, table: Array, directions: int, first: int, count: int) -> None:
-    for i in range(thread(), count, threads()):
-        segment = marks[i] // SEGMENT // directions
-        direction = marks[i] // SEGMENT - segment * directions
-        voxel = first + segment * SEGMENT + marks[i] % SEGMENT
-        near[i], far[i] = np.int32(voxel), np.int32(voxel + table[direction * _COLUMNS])
+def _list_marks(
+    marks: Array, near: Array, far: Array, found: Array, table: Array, directions: int, first: int, words: int
+) -> None:
+    # A word holds four marks, of a byte each.
+    for word in range(thread(), words, threads()):
+        bits = np.int64(marks[word])
+        while bits:
+            mark, bits = 4 * word + lowest_bit(bits) // 8, bits & (bits - 1)
+            segment = mark // SEGMENT // directions
+            direction = mark // SEGMENT - segment * directions
+            voxel, slot = first + segment * SEGMENT + mark % SEGMENT, atomic_add(found, 0, 1)
+            near[slot], far[slot] = np.int32(voxel), np.int32(voxel + table[direction * _COLUMNS])
 
 
 @Kernel
