@@ -173,8 +173,14 @@ class Flooder(BlockLabeller):
 
     def label(self, box: Box) -> Fragments:
         markers = self.markers and self.markers.within(box)
-        block = self.block_of(box)
-        return flood_block(block, self.depth, markers, measurements=self.measurements, is_masked=bool(self.mask))
+        return flood_block(
+            self.block_of(box),
+            self.depth,
+            markers,
+            measurements=self.measurements,
+            is_masked=bool(self.mask),
+            lowest_is_plain=self.skips_zeros,
+        )
 
     def with_shares(self, graph: RegionGraph, tile: Box) -> Merged:
         if self.seeds and self.markers:

@@ -35,6 +35,7 @@ def flood_block(
     *,
     measurements: Sequence[str] = MEASUREMENTS,
     is_masked: bool = False,
+    lowest_is_plain: bool = False,
     for_any_depth: bool = False,
     with_water_levels: bool = False,
 ) -> Fragments:
@@ -42,11 +43,16 @@ def flood_block(
 
     With markers, nodes have a `label`, which is 0 for those of no seed. `for_any_depth` keeps the passes between seeds
     too, so that the graph can be flooded deeper. `with_water_levels` gives each run the water level that it has so far.
+    `lowest_is_plain` promises that no key is below LOWEST, and that no marker has that key.
     """
     xp, marked = namespace(block.keys), markers or NO_MARKERS
     crossings = block.crossings()
     voxels, basins = find_basins(block, crossings, marked)
     edges = find_saddles(block, crossings, voxels)
+    if lowest_is_plain:
+        # Such voxels end up together in any order. If their ways out of the block came first, each would wait alone.
+        leaves_plain = (edges.b == 0) & (edges.key == LOWEST)
+        edges = edges.having(order=xp.where(leaves_plain, np.iinfo(np.int64).max, edges.order))
 
     state = xp.full(len(basins), FREE, np.uint8)
     state[0] = OUTSIDE
