@@ -7,7 +7,7 @@ from math import prod
 import numpy as np
 
 from bigseg.geometry import Triple, coordinates, flat_index, strides
-from bigseg.kernels.backend.arrays import Array, dense_ranks, namespace, to_host, trimmed
+from bigseg.kernels.backend.arrays import Array, namespace, to_host, trimmed
 from bigseg.kernels.backend.bits import WORD, lowest_bit
 from bigseg.kernels.backend.jit import Helper, Kernel, atomic_add, atomic_cas, row_start, thread, threads
 from bigseg.kernels.filters.histogram import histogram
@@ -32,10 +32,12 @@ def label_block(block: PaddedBlock) -> Fragments:
     index = xp.arange(len(runs.values), dtype=np.int32)
     parent, steps = index.copy(), xp.asarray(_earlier_neighbours(block.connectivity, block.keys.shape))
     _unite_runs(parent, _as_bits(block.keys), runs.ends, runs.first_of_word, steps, len(steps), *interior(block.keys))
-    is_first = (parent == index) & (runs.values == PRESENT)
-    first_voxel = runs.bounds[:-1][is_first].astype(np.int64)
-    node, voxels = xp.empty_like(parent), xp.zeros(len(first_voxel), np.int64)
-    _number_runs(parent, runs.bounds, runs.values, dense_ranks(is_first), node, voxels.view(np.uint64), len(node))
+    first_runs = xp.flatnonzero((parent == index) & (runs.values == PRESENT))
+    first_voxel = runs.bounds.take(first_runs).astype(np.int64)
+    node_of_root = xp.empty_like(parent)
+    node_of_root[first_runs] = index[: len(first_runs)]
+    node, voxels = xp.empty_like(parent), xp.zeros(len(first_runs), np.int64)
+    _number_runs(parent, runs.bounds, runs.values, node_of_root, node, voxels.view(np.uint64), len(node))
     runs = replace(runs, values=node)
 
     anchor = flat_index(coordinates(first_voxel, runs.shape), block.volume_shape)
@@ -129,10 +131,10 @@ def _unite_runs(
 
 @Kernel
 def _number_runs(
-    parent: Array, bounds: Array, values: Array, rank: Array, node: Array, sizes: Array, count: int
+    parent: Array, bounds: Array, values: Array, node_of_root: Array, node: Array, sizes: Array, count: int
 ) -> None:
     for run in range(thread(), count, threads()):
         node[run] = NO_NODE
         if values[run] == PRESENT:
-            node[run] = rank[find_root(parent, run)]
+            node[run] = node_of_root[find_root(parent, run)]
             atomic_add(sizes, node[run], np.uint64(bounds[run + 1] - bounds[run]))
