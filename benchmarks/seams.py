@@ -3,8 +3,8 @@
     python benchmarks/seams.py [--tiles 2,2,2 4,4,4 8,10,10] [--methods basins boundaries cells] [--noise 0 8]
 
 The tiles are shrunk to 32³ voxels. Each organ is a ball of simulated tissue, and no task sees all the medium between
-them before the last round. `boundaries` cuts that medium into fragments, as `basins` does if it is noisy, and the merges
-of those all depend on each other.
+them before the last round. `boundaries` cuts that medium into fragments, as `basins` does if it is noisy, and the
+merges of those all depend on each other.
 """
 
 import argparse

@@ -81,6 +81,8 @@ class Smoothing:
         bits = 8 * image.dtype.itemsize
         if self.levels != Levels.of_type(image.dtype):
             image, bits = self._quantise(image), LEVEL_BITS
+        if all(len(weights) == 1 for weights in self._weights):
+            return self._smooth(bits, image)
         return in_slabs(partial(self._smooth, bits), image, self.gaps[0] * (len(self._weights[0]) - 1))
 
     def _smooth(self, bits: int, image: Array) -> Array:
