@@ -22,8 +22,15 @@ def tissue(*shape):
     return bigseg.simulate(bigseg.Tissue(shape=shape, seed=21))[0].values
 
 
+def mirrored(path, slices):
+    image = bigseg.open(path)
+    voxels = np.pad(image.values, [(0, slices - len(image)), (0, 0), (0, 0)], "symmetric")
+    return bigseg.open(voxels, voxel_size=image.voxel_size)
+
+
 INPUTS = {
     "meristem": lambda: CASES / "meristem_flower/image.tif",
+    "mirrored": lambda: mirrored(CASES / "meristem_flower/image.tif", 100),
     "root": lambda: CASES / "root_membrane/image.tif",
     "large": lambda: tissue(256, 720, 760),
     "background": lambda: np.pad(tissue(32, 96, 96), ((48,), (80,), (80,))),

@@ -28,6 +28,8 @@ class Cost:
     """The number of files that the task writes besides its record."""
     needs_torch: bool = False
     """Whether it runs a PyTorch network. On a GPU, a worker's threads then take turns, with a batch each."""
+    has_seams: bool = False
+    """Whether its blocks must be stitched, so that fewer and larger ones are quicker."""
 
     def __add__(self, other: "Cost") -> "Cost":
         return Cost(
@@ -40,6 +42,7 @@ class Cost:
             scratch=self.scratch + other.scratch,
             files=self.files + other.files,
             needs_torch=self.needs_torch or other.needs_torch,
+            has_seams=self.has_seams or other.has_seams,
         )
 
     @property

@@ -142,7 +142,7 @@ def write_to_memory(run: Run, description: Description, volumes: list[Volume]) -
         return run.decide(partial(array.read, (slice(None),)))
     # The array is new, and so are the keys of its stages: no record of an earlier run stands for its voxels.
     held = run.decide(lambda: HeldArray(np.zeros(description.shape, dtype)), assume=_Planned(description.shape, dtype))
-    frames, grid = list(np.ndindex(description.shape[:-3])), run.tiling(level.shape).whole_shards(level.pitch)
+    frames, grid = list(np.ndindex(description.shape[:-3])), run.tiling(level.shape).tiles
 
     def write_frame(position: int) -> None:
         volume, frame = volumes[position], frames[position]

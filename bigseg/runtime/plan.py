@@ -15,8 +15,10 @@ from bigseg.wording import option
 WORKER_OVERHEAD = 450 * 10**6  # an idle worker, with its libraries loaded and kernels compiled
 LARGEST_BLOCK = 2**30  # with its halo; kernels index a block in 32 bits
 GPU_BATCH = 2  # patches that a network takes at once
-_CPU_BLOCK = 2**21  # Larger blocks are slower, as they outgrow the cache.
+_CPU_BLOCK = 2**21  # In a large volume, larger blocks take much more memory and save little time.
 _GPU_BLOCK = 2**26
+# A short job has small shards. Its blocks may hold several, up to so many voxels, which spares it seams.
+_MOST_SHARDS, _SHORT_BLOCK = 8, 2**24
 _GPU_WORKING_SPACE = 2**24  # bytes of a thread's row buffers, however small the block
 _SMALLEST_CHOSEN_BLOCK = 2**15
 _USABLE_MEMORY = 0.9
@@ -133,9 +135,11 @@ class Plan:
         return "\n".join(f"{name:<23}{value}" for name, value in rows.items())
 
 
-def make_plan(shape: Triple, frames: int, planner: Planner, block: Triple | None, resources: Resources) -> Plan:
+def make_plan(
+    shape: Triple, frames: int, planner: Planner, block: Triple | None, resources: Resources, is_short: bool
+) -> Plan:
     """Plans a job on `frames` volumes of this shape with the largest block that fits, and refuses it if none does."""
-    for candidate in [triple(map(min, block, shape))] if block else _candidates(shape, resources):
+    for candidate in [triple(map(min, block, shape))] if block else _candidates(shape, planner, resources, is_short):
         steps = planner(candidate)
         plan = _add_up(Tiling(shape, candidate), frames, steps, resources)
         if not (obstacle := _obstacle(plan, steps, resources)):
@@ -143,14 +147,24 @@ def make_plan(shape: Triple, frames: int, planner: Planner, block: Triple | None
     raise BigsegError(obstacle)
 
 
-def _candidates(shape: Triple, resources: Resources) -> list[Triple]:
-    voxels = min(_CPU_BLOCK, prod(shard_shape(shape)))
+def _candidates(shape: Triple, planner: Planner, resources: Resources, is_short: bool) -> list[Triple]:
+    shard, as_block = prod(shard_shape(shape)), triple(map(min, shard_shape(shape), shape))
     if resources.gpus:
-        voxels = prod(shard_shape(shape))
-        while voxels < _GPU_BLOCK and prod(ceil_div(shape, compact_box(shape, 2 * voxels))) >= 2 * resources.threads:
-            voxels *= 2
+        voxels = _doubled(shape, shard, _GPU_BLOCK, least_blocks=2 * resources.threads)
+    elif is_short and shard < _SHORT_BLOCK and any(step.cost.has_seams for step in planner(as_block)):
+        most = min(_MOST_SHARDS * shard, _SHORT_BLOCK)
+        voxels = _doubled(shape, shard, most, least_blocks=4 * resources.threads - 3)
+    else:
+        voxels = min(_CPU_BLOCK, shard)
     sizes = [voxels >> halvings for halvings in range(30) if voxels >> halvings >= min(voxels, _SMALLEST_CHOSEN_BLOCK)]
     return [triple(map(min, compact_box(shape, size), shape)) for size in sizes]
+
+
+def _doubled(shape: Triple, voxels: int, most: int, least_blocks: int) -> int:
+    """Doubles a block's voxels as long as there stay enough blocks for all threads."""
+    while voxels < most and prod(ceil_div(shape, compact_box(shape, 2 * voxels))) >= least_blocks:
+        voxels *= 2
+    return voxels
 
 
 def _add_up(tiling: Tiling, frames: int, steps: list[Step], resources: Resources) -> Plan:

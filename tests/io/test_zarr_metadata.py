@@ -15,7 +15,7 @@ def parsed(files):
     return {name: json.loads(data if isinstance(data, bytes) else data.to_bytes()) for name, data in files.items()}
 
 
-@pytest.mark.parametrize("dtype", map(np.dtype, ["u1", "i2", "u4", "u8", "f4", "f8"]), ids=str)
+@pytest.mark.parametrize("dtype", [np.dtype(name) for name in ("u1", "i2", "u4", "u8", "f4", "f8")], ids=str)
 def test_arrays_are_described_as_zarr_python_describes_them(dtype):
     common = {"shape": SHAPE, "dtype": dtype, "chunks": tuple(CHUNK), "fill_value": 0, "filters": None}
     old, new = {}, {}

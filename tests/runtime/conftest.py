@@ -16,6 +16,7 @@ def tissue(tmp_path_factory):
     class Tissue:
         image, truth, cells = (folder / f"{name}.zarr" for name in ("image", "truth", "cells"))
         method, files = METHOD, snapshot(cells)
-        arguments = ("segment", "mars", image, "out.zarr", "--h", 4, "--sigma", 0.5, "--device", "cpu")
+        options = ("--h", 4, "--sigma", 0.5, "--device", "cpu", "--block", "128,128,128")
+        arguments = ("segment", "mars", image, "out.zarr", *options)
 
     return Tissue

@@ -108,6 +108,16 @@ def test_the_default_block_follows_the_memory():
     assert os.listdir() == ["big.zarr"]
 
 
+def test_a_short_job_with_seams_takes_larger_blocks_while_each_thread_has_several():
+    image = np.broadcast_to(np.uint8(1), (256, 256, 256))
+
+    def blocks(threads):
+        return bigseg.segment(image, bigseg.Threshold(level=0), workers=1, threads=threads, dry_run=True).blocks
+
+    assert [blocks(threads) for threads in (1, 2, 8)] == [1, 8, 8]
+    assert bigseg.evaluate(image, image, workers=1, threads=1, dry_run=True).blocks == 8
+
+
 def test_files_follow_the_shards_and_not_the_blocks(monkeypatch):
     image, most, publish = foam((64, 128, 128)), [], os.replace
 

@@ -13,7 +13,7 @@ from scipy import ndimage
 
 import bigseg
 from bigseg.io import layout
-from bigseg.runtime import session
+from bigseg.runtime import plan, session
 
 ROOT = Path(__file__).parents[2]
 COMMAND = [sys.executable, "-m", "bigseg"]
@@ -63,7 +63,7 @@ def shards_of(voxels, client=None):
     """
     if client:
         client.run(setattr, layout, "shard_voxels", lambda shape: voxels)
-    with mock.patch.object(layout, "shard_voxels", lambda shape: voxels):
+    with mock.patch.object(layout, "shard_voxels", lambda shape: voxels), mock.patch.object(plan, "_MOST_SHARDS", 1):
         with mock.patch.object(session, "SHORT_SECONDS", float("inf")):
             yield
 

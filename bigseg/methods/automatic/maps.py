@@ -184,7 +184,9 @@ def _look_up_chances(logits: Array, table: Array, maps: Array, count: int) -> No
 
 def passes(shape: Triple, block: Triple) -> Grid:
     """The boxes that the network takes at once. They are up to eight blocks, since its halo is wide."""
-    doubled = times(block, (2, 2, 2)) if 8 * prod(block) <= _LARGEST_PASS else block
+    doubled = np.array(block)
+    for axis in np.argsort(block, kind="stable"):
+        doubled[axis] *= 2 if 2 * doubled.prod() <= _LARGEST_PASS else 1
     even = ceil_div(shape, ceil_div(shape, np.maximum(doubled, _BLANK)))
     chunk = _chunk_of(even)
     return Grid(shape, times(ceil_div(even, chunk), chunk))

@@ -79,6 +79,7 @@ def label_and_settle(
     graphs = Cost(
         host_memory=_FACE_MEMORY * (outer + inner) / 2 + _RUN_MEMORY * tile.size,
         scratch=_RUN_SCRATCH * tile.size + _FACE_SCRATCH * outer,
+        has_seams=True,
     )
     task = partial(_label_tile, labeller, tiling, grids[1] if len(grids) > 1 else None)
     fragments = run.map(name, task, tiles, cost=labeller.cost(tiling) + graphs, voxels=prod(labeller.shape))

@@ -31,7 +31,7 @@ def plan_job(
     """`on_gpus` gives the cluster's resources on those of its cards that pass a check, or raises `NoGpu`."""
 
     def plan_on(resources: Resources) -> Plan:
-        return make_plan(shape, frames, planner, execution.block, resources)
+        return make_plan(shape, frames, planner, execution.block, resources, is_short=cluster.in_this_process)
 
     def plan_on_cpu(reason: str) -> Plan:
         return plan_on(replace(cluster.resources, device=f"{cluster.resources.device} ({reason})"))
