@@ -78,7 +78,7 @@ def most_edges(image, method):
         mock.patch.object(seams.Seams, "settle", settle_and_count),
         mock.patch("bigseg.runtime.session.SHORT_SECONDS", np.inf),
     ):
-        bigseg.segment(image, method, voxel_size=(1, 1, 1), device="cpu", threads=1)
+        bigseg.segment(image, method, voxel_size=(1, 1, 1), device="cpu", block=(TILE,) * 3, threads=1)
     return most
 
 

@@ -91,7 +91,8 @@ def measure_stages():
 
     with counted("read", 1), counted("write", OPERATIONS_OF_A_WRITE):
         with mock.patch("bigseg.runtime.session.SHORT_SECONDS", float("inf")):
-            bigseg.segment("small/image.zarr", METHOD, "cells.zarr", device="cpu", threads=1, callback=Meter())
+            options = {"device": "cpu", "block": (128, 128, 128), "threads": 1}
+            bigseg.segment("small/image.zarr", METHOD, "cells.zarr", callback=Meter(), **options)
     return totals
 
 

@@ -16,7 +16,7 @@ def tissue(tmp_path_factory):
     class Tissue:
         image, truth, cells = (folder / f"{name}.zarr" for name in ("image", "truth", "cells"))
         method, files = METHOD, snapshot(cells)
-        options = ("--h", 4, "--sigma", 0.5, "--device", "cpu", "--block", "128,128,128")
-        arguments = ("segment", "mars", image, "out.zarr", *options)
+        without_block = ("segment", "mars", image, "out.zarr", "--h", 4, "--sigma", 0.5, "--device", "cpu")
+        arguments = (*without_block, "--block", "128,128,128")
 
     return Tissue

@@ -151,7 +151,7 @@ def test_a_tiff_rewritten_with_its_old_date_is_another_input():
 def test_a_resumed_run_keeps_its_grid_and_its_scratch(tissue):
     Path("fast").mkdir()
     Path("fast/mine.txt").write_text("keep")
-    die_after(r"-flood/0/\d+$", 5, *tissue.arguments, "--block", "70,100,100", "--scratch", "fast")
+    die_after(r"-flood/0/\d+$", 5, *tissue.without_block, "--block", "70,100,100", "--scratch", "fast")
     assert records("flood", "fast/*")
     assert finish(tissue, threads=3)["flood"][1] >= 5
     assert os.listdir("fast") == ["mine.txt"]

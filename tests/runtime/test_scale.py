@@ -190,7 +190,7 @@ def test_the_stages_of_many_time_points_are_marked_complete():
 @pytest.mark.slow
 def test_workers_do_not_grow_over_500_blocks(tissue):
     options = "--workers", 1, "--memory", "1GB", "--block", "32,32,32", "--min-size", 5
-    with Background(*tissue.arguments, *options, pauses=[("resolve", "end"), ("reflood", "end")]) as run:
+    with Background(*tissue.without_block, *options, pauses=[("resolve", "end"), ("reflood", "end")]) as run:
         with run.paused():
             [worker] = run.workers()
             after_one_flood = worker.memory_info().rss
