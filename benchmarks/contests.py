@@ -14,12 +14,14 @@ import numpy as np
 import SimpleITK
 import tifffile
 import zarr
+from ome_zarr.writer import write_image
 from scipy import ndimage
 from skimage.measure import regionprops_table
 from skimage.util import random_noise
 from timing import COMMAND
 
 import bigseg
+from bigseg.io.layout import pyramid
 
 SIMPLEITK_SCRIPT = """
 import sys, SimpleITK as sitk, tifffile
@@ -338,5 +340,11 @@ class Contest:
                 f"{self.folder}/peer.zarr", data=data, chunks=(64,) * 3, shards=(128,) * 3, overwrite=True
             )
 
+        def with_ome_zarr():
+            group = zarr.create_group(f"{self.folder}/pyramid.zarr", overwrite=True)
+            factors = [dict(zip("zyx", level.scale, strict=True)) for level in pyramid(self.array.shape, self.spacing)]
+            write_image(tifffile.imread(self.tiff), group, axes="zyx", scale_factors=factors[1:], method="local_mean")
+
+        peers = {"zarr, no pyramid": with_zarr, "ome-zarr-py": with_ome_zarr}
         ours = {"TIFF to Zarr": lambda: bigseg.convert(self.tiff, self.out, overwrite=True)}
-        return ours | self.command("convert", self.tiff, self.out), {"zarr, no pyramid": with_zarr}
+        return ours | self.command("convert", self.tiff, self.out), peers

@@ -9,6 +9,7 @@ import argparse
 import os
 import tempfile
 from contextlib import contextmanager
+from itertools import product
 from math import prod
 
 import zarr
@@ -16,10 +17,9 @@ from timing import LARGE_NUCLEI, Watched, describe_machine, print_header, print_
 
 import bigseg
 
-DENSE, LARGE, SPARSE, OCCUPIED = (512, 768, 768), (1024, 1024, 2048), (1024,) * 3, 128
+DENSE, LARGE = (512, 768, 768), (1024, 1024, 2048)
 SIMULATIONS = {"cells": bigseg.Tissue(shape=DENSE, seed=31), "nuclei": bigseg.NuclearStain(shape=DENSE, **LARGE_NUCLEI)}
-# Where the occupied cube starts along each axis.
-PLACES = {"within one shard": 320, "across eight shards": 448}
+SPARSE_SIDES = 1024, 2048, 4096
 
 
 @contextmanager
@@ -57,14 +57,15 @@ def dense():
 
 
 def sparse():
-    print_header("Method", f"A cube of {OCCUPIED}³ in {SPARSE[0]}³", "Seconds", "ns a voxel")
-    for method in SIMULATIONS:
-        voxels = bigseg.open(image_for(method))[(slice(300, 300 + OCCUPIED),) * 3].values
-        for place, start in PLACES.items():
-            array = zarr.create_array("sparse.zarr", shape=SPARSE, chunks=(64,) * 3, dtype=voxels.dtype, overwrite=True)
-            array[(slice(start, start + OCCUPIED),) * 3] = voxels
-            seconds = segment(method, "sparse.zarr").seconds
-            print_row(method, place, f"{seconds:.1f}", f"{seconds / prod(SPARSE) * 1e9:.1f}")
+    """A cube of an eighth of the side is stored, which leaves 99.8% absent. It lies across the middle of the array."""
+    print_header("Method", "Gvoxel", "Seconds", "ns a voxel")
+    for method, side in product(SIMULATIONS, SPARSE_SIDES):
+        voxels = bigseg.open(image_for(method))[(slice(side // 8),) * 3].values
+        shape = (side,) * 3
+        array = zarr.create_array("sparse.zarr", shape=shape, chunks=(64,) * 3, dtype=voxels.dtype, overwrite=True)
+        array[(slice(7 * side // 16, 9 * side // 16),) * 3] = voxels
+        seconds = segment(method, "sparse.zarr").seconds
+        print_row(method, f"{prod(shape) / 1e9:.1f}", f"{seconds:.1f}", f"{seconds / prod(shape) * 1e9:.1f}")
 
 
 def workers():

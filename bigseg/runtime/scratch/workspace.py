@@ -24,7 +24,7 @@ from bigseg.log import log
 from bigseg.runtime.scratch.lease import Lease
 from bigseg.version import __version__
 
-SCRATCH_FORMAT = 1
+SCRATCH_FORMAT = 2
 PUBLISHING, SETTINGS, OWNER = "publishing", "run.json", ".workspace"
 _DISCARDED = "discarded.json"  # the settings, while their folder is being removed
 
