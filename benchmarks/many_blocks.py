@@ -20,7 +20,7 @@ from timing import Watched, describe_machine, print_header, print_row
 import bigseg
 from bigseg.io import layout
 from bigseg.io.local_folder import LocalFolder
-from bigseg.runtime import dispatch
+from bigseg.runtime import bundles
 
 BLOCK = (16, 16, 16)
 
@@ -55,7 +55,7 @@ def measure(shape, shard):
     with tempfile.TemporaryDirectory() as place:
         Watched("simulate", "tissue", place, "--shape", shape, "--diameter", 4)
         with Client(**cluster) as client, mock.patch.object(layout, "shard_voxels", lambda shape: shard):
-            dispatch._LARGEST_BUNDLE = 1  # so that each of Dask's tasks is one of bigseg's
+            bundles._LARGEST_BUNDLE = 1  # so that each of Dask's tasks is one of bigseg's
             client.register_plugin(Meter(shard))
             arguments = f"{place}/image.zarr", bigseg.Mars(h=4), f"{place}/cells.zarr"
             plan, start = bigseg.segment(*arguments, block=BLOCK, dry_run=True), time.perf_counter()

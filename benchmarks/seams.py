@@ -59,7 +59,8 @@ def edges_read(grids, records):
     """By each task of each round."""
     for sources, groups, sent in zip(grids, grids[1:], records, strict=False):
         for index, box in enumerate(groups):
-            pieces = [sent[sender][f"piece/{index}"] for sender in sources.overlapping(box)]
+            senders, name = (sent[sender] for sender in sources.overlapping(box)), f"piece/{index}"
+            pieces = [sender[name] for sender in senders if name in sender]
             yield sum(len(piece["edges"]) + len(piece["links"]) for piece in pieces)
 
 

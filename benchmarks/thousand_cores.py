@@ -38,7 +38,7 @@ from timing import describe_machine, print_header, print_row
 import bigseg
 from bigseg.io.folder import MemoryFolder
 from bigseg.io.local_folder import LocalFolder
-from bigseg.runtime import dispatch
+from bigseg.runtime import bundles
 from bigseg.runtime.clusters import pools
 from bigseg.runtime.clusters.cluster import Cluster, Resources
 from bigseg.runtime.clusters.processes import served, tls
@@ -171,7 +171,7 @@ class Simulated(Cluster):
 
     def seconds_of(self, call, name):
         """How long a call of the batch `name` takes a worker."""
-        if isinstance(call, dispatch.Bundle):
+        if isinstance(call, bundles.Bundle):
             return len(call.tasks) * max(self.task_seconds[stage] for stage in name.split(", "))
         return len(call.folders) * OPERATIONS_OF_A_WRITE * self.latency
 
@@ -185,7 +185,7 @@ class Wait:
 async def wait_on_worker(wait):
     """A coroutine takes one of a worker's places, as a function does. A thousand threads would choke one process."""
     await asyncio.sleep(wait.seconds)
-    return dispatch.AllComputed()
+    return bundles.AllComputed()
 
 
 class RealCluster(Simulated):
@@ -243,7 +243,7 @@ class ModelPool(pools.Pool):
         clock.sleep(self.ends[0][0] + 1e-5 * len(self.ends) - clock.now())  # as often as the real pool looks
         now = clock.now()
         while self.ends and self.ends[0][0] <= now:
-            ended.append((heapq.heappop(self.ends)[2], dispatch.AllComputed()))
+            ended.append((heapq.heappop(self.ends)[2], bundles.AllComputed()))
         return ended
 
     def stop(self):

@@ -123,7 +123,8 @@ class ZarrArray(Source):
     def is_zero(self, region: tuple[slice, ...]) -> bool:
         if self._is_in_python or not (self._absent_is_zero and self.location.can_list):
             return False
-        self._look_up(region)
+        if (stamps := self._look_up(region)) and not any(stamps):
+            return True
         try:
             corner = tuple(slice(part.start, part.start + 1) for part in region)
             return all(
@@ -198,10 +199,12 @@ class ZarrArray(Source):
             names.append(separator.join(prefix + position))
         return names
 
-    def _look_up(self, region: tuple[slice, ...]) -> None:
-        """So that a shard that another node has just written is not taken for an absent one, which reads as zeros."""
-        if self._is_ours and self.location.is_local:
-            self.location.stamps(self._files_in(region))
+    def _look_up(self, region: tuple[slice, ...]) -> list[Any]:
+        """The stamps of the region's files, if this run writes them to a file system.
+
+        After this, a shard that another node has just written is not taken for an absent one, which reads as zeros.
+        """
+        return self.location.stamps(self._files_in(region)) if self._is_ours and self.location.is_local else []
 
     def _unreadable(self, error: ValueError) -> BigsegError:
         if str(error).startswith(_DAMAGE):

@@ -5,9 +5,9 @@ voxel weighs four, and gives one to each tile before it that it faces. So a tile
 has some of its weight, which becomes its share in the rounds of seams.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from math import prod
 
 import numpy as np
@@ -184,14 +184,14 @@ def _of_tile(objects: Objects, finder: _Finder, blocks: Grid, index: int) -> Sec
     tile, near = objects.tiles[index], _Surroundings(objects, index)
     padded, own, count = tile.grown(ONE), near.rows[index], len(near.table) + 1
     first_layers, layers_after = _layers(tile)
+    read: Callable[[Box], np.ndarray] = cache(near.painted)
     # A tile of nothing but empty medium, which touches no other object, need not be painted.
     is_idle = (
         len(own) <= 1
         and all(volume.is_zero(tile) for volume in finder.sums.values())
-        and not (len(own) and any(np.setdiff1d(near.painted(layer), [0, own[0] + 1]).size for layer in layers_after))
+        and not (len(own) and any(_has_other_label(read(layer), own[0] + 1) for layer in layers_after))
     )
     if is_idle:
-        read = near.painted
         contacts, sums = NO_CONTACTS, Table(**{name: np.zeros(count, np.int64) for name in finder.sums})
     else:
         labels = near.painted(padded)
@@ -225,7 +225,11 @@ def _layers(tile: Box) -> tuple[list[Box], list[Box]]:
 
 def _has_one_label(labels: np.ndarray) -> bool:
     """A sparse sample decides most cases."""
-    return all(((part == 0) | (part == part.max())).all() for part in (labels[::7, ::7, ::7], labels))
+    return not any(_has_other_label(part, part.max()) for part in (labels[::7, ::7, ::7], labels))
+
+
+def _has_other_label(labels: np.ndarray, label: int) -> bool:
+    return bool(((labels != 0) & (labels != label)).any())
 
 
 def _part_of(labels: np.ndarray, labelled: Box, box: Box) -> np.ndarray:

@@ -12,7 +12,8 @@ from typing import Any, TypeVar
 
 from greenlet import getcurrent, greenlet
 
-from bigseg.runtime.dispatch import Stage, dispatch
+from bigseg.runtime.dispatch import dispatch
+from bigseg.runtime.stage import Stage
 
 T = TypeVar("T")
 MOST_BRANCHES = 2048  # at a time, those within branches included

@@ -9,9 +9,9 @@ from bigseg.geometry import Triple
 from bigseg.io.folder import MemoryFolder
 from bigseg.log import log
 from bigseg.runtime.clusters.cluster import Cluster
-from bigseg.runtime.dispatch import Stage
 from bigseg.runtime.plan import Step
 from bigseg.runtime.run import Run
+from bigseg.runtime.stage import Stage
 
 T = TypeVar("T")
 Item = TypeVar("Item")

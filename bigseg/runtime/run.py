@@ -14,11 +14,11 @@ from bigseg.io.volume import Volume
 from bigseg.log import log
 from bigseg.runtime.branches import complete, side_by_side
 from bigseg.runtime.clusters.cluster import Cluster
-from bigseg.runtime.dispatch import COMPLETE, Stage
 from bigseg.runtime.gpu.devices import Device, driving_gpus
 from bigseg.runtime.keys import key_of
 from bigseg.runtime.plan import Step, Tiling
 from bigseg.runtime.scratch.records import DamagedRecord, Records, Sections, encode
+from bigseg.runtime.stage import COMPLETE, Stage
 from bigseg.wording import option
 
 T = TypeVar("T")

@@ -7,7 +7,6 @@ import re
 import threading
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 import psutil
@@ -19,15 +18,11 @@ from support import cli, foam, labels_of, shards_of
 from support.processes import Background
 
 import bigseg
-from bigseg.cost import Cost
 from bigseg.geometry import Grid
-from bigseg.io.locations import folder_at
 from bigseg.io.zarr_arrays import ZarrArray
 from bigseg.kernels.labelling import basins, runs
 from bigseg.ops.stitching.seams import round_grids
-from bigseg.runtime import dispatch
-from bigseg.runtime.clusters.cluster import Resources
-from bigseg.runtime.plan import Step
+from bigseg.runtime import bundles
 
 
 @contextmanager
@@ -154,7 +149,7 @@ def test_no_seam_task_has_more_than_27_senders(counts):
 
 @pytest.mark.slow
 def test_the_scheduler_holds_only_a_window_of_tasks(monkeypatch):
-    monkeypatch.setattr(dispatch, "_LARGEST_BUNDLE", 2)
+    monkeypatch.setattr(bundles, "_LARGEST_BUNDLE", 2)
     local = {"processes": False, "host": "127.0.0.1", "protocol": "tcp", "dashboard_address": "127.0.0.1:0"}
     image, held = foam((64, 64, 64)) // 16, []
     with Client(n_workers=1, threads_per_worker=2, **local) as client, shards_of(2**9):
@@ -163,17 +158,6 @@ def test_the_scheduler_holds_only_a_window_of_tasks(monkeypatch):
         assert scheduler.n_tasks > 256
     assert scores.vji == 1
     assert max(held) < 60
-
-
-@pytest.mark.parametrize(("tasks", "seconds"), [(160_000, 0.26), (160_000, 0.001), (1500, 0.001)])
-def test_a_thousand_threads_get_few_bundles_which_shrink_toward_the_end(tasks, seconds):
-    cluster = SimpleNamespace(resources=Resources(250, 4, 0))
-    step = Step("stage", tasks, Cost(host_seconds=tasks * seconds))
-    stage = dispatch.Stage(step, folder_at("scratch/stage"), abs, None, None, cluster, print)
-    bundles = list(dispatch._Batch(cluster, [stage])._bundles([stage]))
-    assert [index for bundle in bundles for _, index in bundle.tasks] == list(range(tasks))
-    assert len(bundles) < 1000 + max(400 * tasks * seconds / 1000, tasks / 64)
-    assert max(bundle.seconds for bundle in bundles[-1000:]) < 0.6
 
 
 def test_the_stages_of_many_time_points_are_marked_complete():

@@ -5,9 +5,9 @@ task hands each edge that it cannot settle to the next round's group that holds 
 several groups at once, each of which has a *share* of it. A group that gathers the whole has all of the node's edges:
 only then may the node spill or, if it has no edge left, leave the rounds as a finished object.
 
-A task's record holds `piece/G` for each group G that it sends to, and `objects`. For each source S that it received
-from, `destinations/S` says where each of those nodes went: to a `group` and a `row` of that piece, or to a row of
-`objects`. A tile's record has the same for its own nodes as `destinations`.
+A task's record holds `piece/G` for each group G that it sends any node to, and `objects`. For each source S that it
+received from, `destinations/S` says where each of those nodes went: to a `group` and a `row` of that piece, or to a row
+of `objects`. A task that received nothing has an empty record. A tile's has `destinations` for its own nodes.
 """
 
 from dataclasses import dataclass, replace
@@ -68,27 +68,27 @@ def with_copies_joined(graph: RegionGraph) -> Merged:
 def hand_on(graph: RegionGraph, box: Box, groups: Grid | None) -> tuple[Sections, Table]:
     """The sections for the next round, and the destination of each node."""
     nodes, edges = graph.nodes, graph.edges
-    is_open = graph.on_a_face() | (nodes.share < WHOLE)
-    is_open[edges.a] = is_open[edges.b] = True
+    is_tied = _is_tied(graph)
+    is_open = is_tied | (nodes.share < WHOLE)
     destinations = Table(group=np.full(len(nodes), _FINISHED, np.int32), row=dense_ranks(~is_open))
     sections: Sections = {"objects": nodes.without("id", "seed", "share")[~is_open]}
-    if groups is None:
+    if groups is None or not is_open.any():
         return sections, destinations
 
-    targets = groups.overlapping(box)
     of_edge = _group_near(edges.order >> RANK_BITS, box, groups)
     of_link, of_port = groups.cell_of_voxel(graph.links.voxel), groups.cell_of_voxel(graph.ports.voxel)
+    # A node without edges here heads for the voxel that names it, where its other copies are also bound.
+    lone = np.flatnonzero(is_open & ~is_tied)
+    named_by = np.maximum(nodes.id[lone], ~nodes.id[lone])  # A seed's id is the complement of a voxel.
+    of_lone = _group_near(named_by, box, groups)
+    addressed = np.concatenate([of_edge, of_link, of_port, of_lone])
+    targets = [group for group in groups.overlapping(box) if group in addressed]
     pieces = [
         RegionGraph(nodes, edges[of_edge == group], graph.links[of_link == group], graph.ports[of_port == group])
         for group in targets
     ]
-    members = np.array([piece.on_a_face() for piece in pieces])
-    for member, piece in zip(members, pieces, strict=True):
-        member[piece.edges.a] = member[piece.edges.b] = True
-    # A node without edges here heads for the voxel that names it, where its other copies are also bound.
-    lone = np.flatnonzero(is_open & ~members.any(axis=0))
-    named_by = np.maximum(nodes.id[lone], ~nodes.id[lone])  # A seed's id is the complement of a voxel.
-    members[np.searchsorted(targets, _group_near(named_by, box, groups)), lone] = True
+    members = np.array([_is_tied(piece) for piece in pieces])
+    members[np.searchsorted(targets, of_lone), lone] = True
 
     share, remainder = np.divmod(nodes.share, np.maximum(members.sum(axis=0), 1))
     for group, member, piece in zip(targets, members, pieces, strict=True):
@@ -100,6 +100,13 @@ def hand_on(graph: RegionGraph, box: Box, groups: Grid | None) -> tuple[Sections
         sent = counting_only(nodes[rows], is_first).having(share=share[rows] + remainder[rows] * is_first)
         sections[f"piece/{group}"] = vars(piece.renumbered(dense_ranks(member), sent))
     return sections, destinations
+
+
+def _is_tied(graph: RegionGraph) -> np.ndarray:
+    """Per node, whether it has an edge, a link or a port."""
+    is_tied = graph.on_a_face()
+    is_tied[graph.edges.a] = is_tied[graph.edges.b] = True
+    return is_tied
 
 
 def _group_near(voxels: np.ndarray, box: Box, groups: Grid) -> np.ndarray:
@@ -174,9 +181,12 @@ def _settle_group(
     index: int,
 ) -> Sections:
     box = groups[index]
-    senders = sources.overlapping(box)
-    pieces = [RegionGraph(**previous[sender][f"piece/{index}"]) for sender in senders]
-    counts = [len(piece.nodes) for piece in pieces]
+    piece = f"piece/{index}"
+    senders = {sender: record for sender in sources.overlapping(box) if piece in (record := previous[sender])}
+    if not senders:
+        return {}
+    pieces = [RegionGraph(**record[piece]) for record in senders.values()]
+    counts = [len(each.nodes) for each in pieces]
     graph = RegionGraph.concat(pieces)
     del pieces
 
