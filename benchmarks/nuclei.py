@@ -19,8 +19,8 @@ import bigseg
 from bigseg.methods.derivatives_sum.splitters import PAPER_VOXEL, Splitter
 from bigseg.methods.derivatives_sum.voxel_sets import VoxelSets
 
-sys.path.append(str(Path(__file__).parents[1] / "tests" / "support"))
-import derivatives_sum
+sys.path.append(str(Path(__file__).parents[1] / "tests"))
+from support import derivatives_sum
 
 
 def compare(work, ours, peer, theirs):
