@@ -45,3 +45,8 @@ def wide(value: Any) -> Any:
 @jit.rawkernel(device=True)
 def sum_of(one: Any, other: Any) -> Any:
     return wide(one) + other
+
+
+@jit.rawkernel(device=True)
+def weighted(weight: Any, value: Any) -> Any:
+    return weight * value

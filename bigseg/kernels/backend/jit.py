@@ -236,6 +236,12 @@ def sum_of(one: Any, other: Any) -> Any:
 
 
 @Primitive
+def weighted(weight: Any, value: Any) -> Any:
+    """The product in the weight's type. Numba would take float64 for a float32 times a uint16, unlike the GPU."""
+    return weight * type(weight)(value)
+
+
+@Primitive
 def sqrt(value: Any) -> Any:
     return np.sqrt(value)
 

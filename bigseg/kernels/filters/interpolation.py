@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from bigseg.kernels.backend.arrays import Array, namespace
-from bigseg.kernels.backend.jit import Helper, Kernel, lane, lanes, team, teams
+from bigseg.kernels.backend.jit import Helper, Kernel, lane, lanes, team, teams, weighted
 from bigseg.kernels.filters.smooth import SEGMENT, gaussian_weights
 
 
@@ -67,7 +67,7 @@ class Sampling:
 @Helper
 def _product(weight: float, value: float, lowest: float) -> float:
     """`lowest` is minus infinity. The comparison only keeps the GPU from fusing the product with a sum."""
-    return max(weight * value, lowest)
+    return max(weighted(weight, value), lowest)
 
 
 @Kernel
@@ -81,7 +81,7 @@ def _interpolate_slabs(
         index, count = slab % after, min(width - start, SEGMENT)
         at, to = (slab // after * before + first[index]) * width + start, slab * width + start
         for x in range(lane(), count, lanes()):
-            result[to + x] = weights[index] * values[at + x]
+            result[to + x] = weighted(weights[index], values[at + x])
         for tap in range(1, taps):
             weight = weights[tap * after + index]
             for x in range(lane(), count, lanes()):
@@ -96,7 +96,7 @@ def _interpolate_rows(
     for row in range(team(), rows, teams()):
         at, to = row * before, row * after
         for x in range(lane(), after, lanes()):
-            result[to + x] = weights[x] * values[at + first[x]]
+            result[to + x] = weighted(weights[x], values[at + first[x]])
         for tap in range(1, taps):
             for x in range(lane(), after, lanes()):
                 result[to + x] += _product(weights[tap * after + x], values[at + first[x] + tap], lowest)
