@@ -173,7 +173,7 @@ def test_a_passed_check_is_remembered_until_the_software_changes(unchecked, monk
 
 
 FAULTS = {
-    "gives another result": "return real(array[..., ::-1].copy() if array.ndim == 3 else array)",
+    "gives another result": "return real(array[..., ::-1].copy() if numpy.ndim(array) == 3 else array)",
     "failed: AssertionError": "raise AssertionError",
     "crashed with status -11": "os.kill(os.getpid(), 11)",
     "did not end within 3 seconds": "time.sleep(999)",
@@ -183,7 +183,12 @@ FAULTS = {
 @gpu
 @pytest.mark.parametrize("reason", FAULTS)
 def test_a_card_that_fails_the_check_is_not_used(unchecked, monkeypatch, reason):
-    fault = f"import cupy, time\nreal = cupy.asarray\ndef asarray(array):\n    {FAULTS[reason]}\ncupy.asarray = asarray"
+    fault = f"""
+import cupy, numpy, time
+real = cupy.asarray
+def asarray(array):
+    {FAULTS[reason]}
+cupy.asarray = asarray"""
     on_start(monkeypatch, fault)
     monkeypatch.setenv("NSLOTS", "2")
     monkeypatch.setenv("BIGSEG_SELF_CHECK_SECONDS", "3" if "seconds" in reason else "")

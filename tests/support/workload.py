@@ -139,12 +139,12 @@ def _second_half(kind, device):
     image, truth = (
         each.values for each in bigseg.simulate(bigseg.Tissue(shape=(16, 48, 48), diameter=4), device="cpu")
     )
-    return _segment(image, ideal(kind, ideal_channels(kind, truth, (1, 1, 1))), device, mask=INSIDE)
+    return _segment(image, ideal(kind, ideal_channels(kind, truth, (1, 1, 1))), device, mask=INSIDE[:, :, :8])
 
 
 def _masked_nuclei(device):
     image = bigseg.simulate(bigseg.NuclearStain(shape=(10, 50, 50)), device="cpu")[0]
-    return _segment(image, bigseg.DerivativesSum(split="none"), device, mask=INSIDE)
+    return _segment(image, bigseg.DerivativesSum(split="none"), device, mask=INSIDE[:, :, :8])
 
 
 def _filters(device):
