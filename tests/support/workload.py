@@ -156,7 +156,7 @@ def _filters(device):
     ]
 
 
-INSIDE = IMAGE[::4, ::4, ::4] < 190
+INSIDE = IMAGE[::4, ::4, ::4] < 150
 # With the calls that reach no further kernel, but more of CuPy.
 WHOLE_WORKLOAD = WORKLOAD | {
     "unet-ws": partial(_second_half, bigseg.UNetWatershed),
